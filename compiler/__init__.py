@@ -1,0 +1,117 @@
+"""Dogwood text to a checked tree to a Datalog program. Internal: the public API is the `enforcer` package.
+
+`compile_policy` runs the phases in order:
+
+1. Parse: `action_schema`, `event_schema`, `providers`, and `parse_policy` with `parse_temporal`, which make a `tree`.
+2. Expand `macros`, and check `binding`. An error up to here is a *load error*, and there is no program.
+3. Validate: the `check_*` modules and `lints`. An error here is a *finding*, and the program can still be replayed.
+4. `lower` to a `rules.program.Program`.
+
+Each phase reports all that it can into one `diagnostics.Report`. Nothing here touches a file, a clock or a socket.
+"""
+
+from msgspec import Struct
+
+from compiler import binding, check_providers, lints, macros, scope, tree
+from compiler.action_schema import parse_action_schema
+from compiler.check_box import check_box
+from compiler.check_cedar import CedarChecker, whole_context_reads
+from compiler.check_names import check_names
+from compiler.check_temporal import check_leaves
+from compiler.diagnostics import Diagnostic, Report, Source
+from compiler.event_schema import DEFAULT_EVENT_SCHEMA, parse_event_schema
+from compiler.lower import lower
+from compiler.parse_policy import parse_policy
+from compiler.providers import Providers, parse_providers
+from ingest import vocabulary
+from ingest.schema import Schema
+from rules.program import Program
+
+_BUILT_IN_ACTIONS = Source("the built-in schema", vocabulary.ACTION_SCHEMA)
+_BUILT_IN_EVENTS = Source("the built-in event schema", vocabulary.EVENT_SCHEMA)
+
+
+class Sources(Struct, frozen=True):
+    policy: Source
+    policy_schema: Source | None = None
+    event_schema: Source | None = None
+    macros: Source | None = None
+    providers: Source | None = None
+
+    def with_defaults(self) -> "Sources":
+        events = _BUILT_IN_EVENTS if self.policy_schema is None else DEFAULT_EVENT_SCHEMA
+        actions, library = self.policy_schema or _BUILT_IN_ACTIONS, self.macros or macros.DEFAULT_LIBRARY
+        return Sources(self.policy, actions, self.event_schema or events, library, self.providers)
+
+
+class Compiled(Struct, frozen=True):
+    program: Program | None
+    """None after a load error."""
+    providers: Providers
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return [diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"]
+
+
+def compile_policy(sources: Sources, home: str = "", portable: bool = False) -> Compiled:
+    """`home` is the directory that events spell `~`. With `portable`, enforcer's additions to Dogwood are findings."""
+    report = Report()
+    full = sources.with_defaults()
+    assert full.policy_schema and full.event_schema and full.macros
+    schema = parse_event_schema(full.event_schema, parse_action_schema(full.policy_schema, report), report)
+    providers = parse_providers(full.providers, report)
+    can_validate = not report.errors
+    rules = _load(full.policy, full.macros, providers, report)
+    loaded = not report.errors
+    if can_validate:
+        _validate(rules, full.policy_schema, schema, providers, report)
+        if sources.policy_schema is None:
+            check_box(rules, home, report)
+        for rule in rules if portable else ():
+            lints.check_portable(rule, schema, full.event_schema is _BUILT_IN_EVENTS, report)
+    program = (
+        lower(rules, schema, providers) if loaded and all(_has_signatures(rule, schema) for rule in rules) else None
+    )
+    return Compiled(program, providers, report.in_order())
+
+
+def _load(policy: Source, library: Source, providers: Providers, report: Report) -> list[tree.Rule]:
+    """The rules that can run, expanded."""
+    shared = macros.definitions(parse_policy(library, report), report)
+    declarations = parse_policy(policy, report)
+    expander = macros.Expander(shared | macros.definitions(declarations, report))
+    rules = []
+    for rule in declarations:
+        errors = report.errors
+        if isinstance(rule, tree.Rule):
+            with report.catching():
+                expanded = expander.rule(rule)
+                binding.check_rule(expanded, report)
+                check_providers.refuse_scripts(expanded, providers, report)
+                if report.errors == errors:
+                    rules.append(expanded)
+    return rules
+
+
+def _has_signatures(rule: tree.Rule, schema: Schema) -> bool:
+    """Dogwood cannot load a rule with a formula unless the actions in its scope are declared."""
+    return all(action in schema.actions for action in scope.named_actions(rule)) or not any(tree.find(rule, tree.Leaf))
+
+
+def _validate(rules: list[tree.Rule], source: Source, schema: Schema, providers: Providers, report: Report) -> None:
+    for_cedar = []
+    for rule in rules:
+        errors, within = report.errors, scope.settings(rule, schema)
+        check_names(rule, schema, providers, report)
+        check_leaves(rule, within, schema, report)
+        check_providers.check_calls(rule, within, schema, providers, report)
+        lints.lint(rule, schema, report)
+        if all(check_providers.output_type(call, providers) for call in tree.find(rule, tree.ProviderCall)):
+            for_cedar.append((rule, within, report.errors == errors))
+    CedarChecker(source, schema, providers, report).check(for_cedar)
+    if any(isinstance(node, tree.Leaf | tree.ProviderCall) for rule in rules for node in tree.walk(rule)):
+        for node in (node for rule in rules for node in whole_context_reads(rule)):
+            message = "a policy with a formula or a provider cannot read `context` as a whole"
+            report.error("type", message, node.span, "read its attributes")

@@ -1,0 +1,213 @@
+"""Findings in the Cedar half of each rule, from Cedar's own strict validator.
+
+That validator says what is wrong and not where. The place is found by experiment: a part of a condition is the cause of
+an error if the error goes away when that part is replaced by an unknown Boolean.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import cedarpy
+
+from compiler import tree
+from compiler.check_providers import output_type
+from compiler.diagnostics import LoadError, Report, Source, Span
+from compiler.providers import Providers
+from compiler.scope import Setting, typed
+from compiler.tree import Node
+from ingest.schema import EntityOf, RecordOf, Scalar, Schema, SetOf, Type
+from ingest.text import quote
+from ingest.values import show
+from rules.builtins import METHODS
+from rules.printing import like_pattern
+
+_UNKNOWN = "(1 < 2)"
+_PROVIDED = "EnforcerProvided__"
+# The validator skips what follows a condition that is always false. So this error, put last in every rule, is reported
+# for just those rules that can hold.
+_TRIPWIRE = "enforcer-tripwire"
+_EXPERIMENT_BUDGET = 2_000_000  # Characters of policy text, after which errors are placed less exactly.
+
+_NOISE = re.compile(r"^for policy `[^`]*`[,:] ")
+_NAMES = re.compile(r"^unrecognized (action|entity type) |is not declared as a valid eid")
+_ATTRIBUTE = re.compile(r"attribute `(.*?)`(?: in context| on entity| not found|$)")
+
+
+def _type_text(declared: Type) -> str:
+    match declared:
+        case Scalar(name):
+            return f"__cedar::{name}"
+        case EntityOf(names):
+            return names[0]
+        case SetOf(item):
+            return f"Set<{_type_text(item)}>"
+        case RecordOf(attributes, optional):
+            parts = (f"{quote(n)}{'?' if n in optional else ''}: {_type_text(item)}" for n, item in attributes.items())
+            return "{" + ", ".join(parts) + "}"
+
+
+def _provider_schema(outputs: list[str], providers: Providers, schema: Schema) -> str:
+    """Declarations through which a rule reads each provider's result, as an attribute of one entity."""
+    lines = [f"entity {_PROVIDED} {{{', '.join(f'p{index}: {text}' for index, text in enumerate(outputs))}}};"]
+    for name, ids in providers.enums.items():
+        namespace, _, base = name.rpartition("::")
+        if name not in schema.entity_types:
+            enum = f"entity {base} enum [{', '.join(map(quote, ids))}];"
+            lines.append(f"namespace {namespace} {{ {enum} }}" if namespace else enum)
+    return "\n" + "\n".join(lines)
+
+
+def _balanced(operator: str, texts: list[str]) -> str:
+    if len(texts) == 1:
+        return texts[0]
+    half = len(texts) // 2
+    return f"({_balanced(operator, texts[:half])} {operator} {_balanced(operator, texts[half:])})"
+
+
+def _parts(node: Node) -> tuple[Node, ...]:
+    """The conditions that `node` is made of."""
+    match node:
+        case tree.Chain(_, _, operands) | tree.Operation(_, "!", operands):
+            return operands
+        case tree.If(_, condition):
+            return (condition,)
+    return ()
+
+
+class CedarChecker:
+    def __init__(self, source: Source, schema: Schema, providers: Providers, report: Report) -> None:
+        self._source = source
+        self._schema = schema
+        self._providers = providers
+        self._report = report
+        self._outputs: dict[str, int] = {}
+        self._budget = _EXPERIMENT_BUDGET
+
+    def check(self, rules: list[tuple[tree.Rule, list[Setting], bool]]) -> None:
+        """Each rule comes with its settings, and with whether it is free of other errors."""
+        texts = [self._rule(rule, None) for rule, _, _ in rules]
+        try:
+            extra = _provider_schema(list(self._outputs), self._providers, self._schema) if self._outputs else ""
+            self._parsed = cedarpy.Schema.from_str(self._source.text.removeprefix("\ufeff") + extra)
+        except ValueError as error:
+            self._report.error("schema", f"Cedar refuses this schema: {error}", Span(self._source, 0, 0))
+            return
+        for (rule, within, clean), errors in zip(rules, self._validate(texts), strict=True):
+            possible = any(_TRIPWIRE in message for message in errors)
+            messages = [
+                message for message in sorted(errors) if _TRIPWIRE not in message and not _NAMES.search(message)
+            ]
+            said: set[tuple[Span, str]] = set()
+            for message in messages:
+                if "applicable action" in message:
+                    if clean:
+                        help = "the schema's `appliesTo` lists the principals and resources of each action"
+                        self._report.error("type", "no action applies to this scope", rule.span, help)
+                    continue
+                for node in self._causes(rule, rule.conditions, message, errors[message]) or [rule]:
+                    with self._report.catching():
+                        self._explain(message, node, within, said)
+            if clean and not possible and not messages:
+                help = "in every request that the scope admits, one of its conditions is false"
+                self._report.warn("never-holds", "this rule can never hold", rule.span, help)
+
+    def _validate(self, texts: list[str]) -> list[Counter[str]]:
+        found: list[Counter[str]] = [Counter() for _ in texts]
+        for error in cedarpy.validate_policies("\n".join(texts), self._parsed).errors if texts else ():
+            if not error.policy_id and len(texts) > 1:  # Cedar could not parse one of them.
+                return [errors for text in texts for errors in self._validate([text])]
+            found[int(error.policy_id.removeprefix("policy") or 0)][_NOISE.sub("", error.error)] += 1
+        return found
+
+    def _causes(self, rule: tree.Rule, suspects: tuple[Node, ...], message: str, count: int) -> list[Node]:
+        if len(suspects) == 1:
+            guilty = list(suspects)
+        else:
+            self._budget -= len(self._rule(rule, None)) * len(suspects)
+            results = self._validate([self._rule(rule, suspect) for suspect in suspects]) if self._budget > 0 else []
+            guilty = [suspect for suspect, errors in zip(suspects, results, strict=False) if errors[message] < count]
+        return [cause for node in guilty for cause in self._causes(rule, _parts(node), message, count) or [node]]
+
+    def _explain(self, message: str, node: Node, within: list[Setting], said: set[tuple[Span, str]]) -> None:
+        code, span, help = "type", node.span, None
+        if named := _ATTRIBUTE.search(message):
+            name = named[1].rpartition(".")[2]
+            for access in tree.find(node, tree.Attribute):
+                if access.name != name:
+                    continue
+                span, reference = access.name_span, tree.reference_of(access)
+                if "optional" in message:
+                    guard = f"{access.base.span.text} has {name}"
+                    raise LoadError(f"`{reference or name}` is optional", span, f"test `{guard} &&` first", "optional")
+                if reference:
+                    typed(reference, span, within, self._schema)
+            code = "unknown-field"
+        elif "not compatible" in message:
+            help = self._enum_help(node, within)
+        if (span, code) not in said or code == "type":
+            said.add((span, code))
+            self._report.error(code, message, span, help)
+
+    def _enum_help(self, node: Node, within: list[Setting]) -> str | None:
+        match node:
+            case tree.Operation(_, "==" | "!=", (path, tree.Literal(_, str(text)))) if found := tree.reference_of(path):
+                match typed(found, path.span, within, self._schema).types:
+                    case [EntityOf((name,))]:
+                        return f"write `{name}::{quote(text)}`"
+        return None
+
+    def _rule(self, rule: tree.Rule, hidden: Node | None) -> str:
+        parts = zip(("principal", "action", "resource"), (rule.principal, rule.action, rule.resource), strict=True)
+        scope = ", ".join(self._text(part, None)[1:-1] if part else name for name, part in parts)
+        conditions = [*(self._text(node, hidden) for node in rule.conditions), f'ip("{_TRIPWIRE}").isIpv4()']
+        return f"permit ({scope}) when {{ {_balanced('&&', conditions)} }};"
+
+    def _text(self, node: Node, hidden: Node | None) -> str:
+        if node is hidden or isinstance(node, tree.Leaf):
+            return _UNKNOWN
+        if isinstance(node, tree.ProviderCall):
+            output = output_type(node, self._providers)
+            assert output is not None
+            return f'{_PROVIDED}::"all".p{self._outputs.setdefault(_type_text(output), len(self._outputs))}'
+        return _spelt(node, [self._text(child, hidden) for child in tree.children(node)])
+
+
+def _spelt(node: Node, parts: list[str]) -> str:
+    match node:
+        case tree.Literal(_, value):
+            return f"({value})" if isinstance(value, int) and value < 0 else show(value)
+        case tree.Variable(_, name):
+            return name
+        case tree.Attribute(name=name):
+            return f"{parts[0]}[{quote(name)}]"
+        case tree.Has(path=path):
+            return f"({parts[0]} has {quote(path[0]) if len(path) == 1 else '.'.join(path)})"
+        case tree.Like(pattern=pattern):
+            return f"({parts[0]} like {like_pattern(pattern)})"
+        case tree.Is(type=name):
+            return f"({' in '.join([f'{parts[0]} is {name}', *parts[1:]])})"
+        case tree.If():
+            return "(if {} then {} else {})".format(*parts)
+        case tree.Chain(_, operator):
+            return _balanced(operator, parts)
+        case tree.SetLiteral():
+            return f"[{', '.join(parts)}]"
+        case tree.RecordLiteral(_, names):
+            return "{" + ", ".join(f"{quote(name)}: {part}" for name, part in zip(names, parts, strict=True)) + "}"
+        case tree.Operation(_, "!" | "neg" as name):
+            return f"({'!' if name == '!' else '-'}({parts[0]}))"
+        case tree.Operation(_, name) if name in METHODS:
+            return f"{parts[0]}.{name}({', '.join(parts[1:])})"
+        case tree.Operation(_, name):
+            return f"{name}({parts[0]})" if len(parts) == 1 else f"({parts[0]} {name} {parts[1]})"
+    raise AssertionError(node)
+
+
+def whole_context_reads(rule: tree.Rule) -> Iterator[Node]:
+    """Uses of `context` other than to read or test an attribute."""
+    for node in tree.walk(rule):
+        if not isinstance(node, tree.Attribute | tree.Has | tree.Step):
+            yield from (
+                child for child in tree.children(node) if isinstance(child, tree.Variable) and child.name == "context"
+            )

@@ -1,0 +1,73 @@
+"""Warnings for rules that are valid and rarely mean what their author meant, and errors for `check --portable`."""
+
+from compiler import tree
+from compiler.binding import spelling
+from compiler.check_temporal import reads_verdict
+from compiler.diagnostics import Report
+from compiler.tree import Node, name_of, seconds_of
+from ingest.schema import Schema
+
+_BOX_MAX_WINDOW = 86_400
+
+
+def _counted(node: Node) -> list[tree.Pattern]:
+    """The patterns that an aggregate's rows come from."""
+    match node:
+        case tree.Pattern():
+            return [node]
+        case tree.Since(anchor=body) | tree.Past(body=body) | tree.Exists(body=body):
+            return _counted(body)
+        case tree.Both(_, parts):
+            return [pattern for part in parts for pattern in _counted(part)]
+    return []
+
+
+def _check_aggregate(aggregate: tree.Aggregate, schema: Schema, report: Report) -> None:
+    patterns = _counted(aggregate.body)
+    parts = tree.conjuncts(aggregate.body)
+    looks_back = any(isinstance(part, tree.Past | tree.Since) for part in parts)
+    judged = (
+        pattern.kind not in schema.decision_kinds or any(item.path == ("verdict",) for item in pattern.constraints)
+        for pattern in patterns
+    )
+    if patterns and looks_back and not any(judged):
+        message = "this also counts denied requests, and the one being decided, so each retry uses up the budget"
+        help = 'add `verdict: "allow"` to count only the earlier requests that were allowed'
+        report.warn("counts-denied", message, patterns[0].span, help)
+    listed = {name_of(binder.variable) for binder in aggregate.binders}
+    for part in parts:
+        if looks_back and isinstance(part, tree.Timepoint) and (name := name_of(part.variable)) in listed:
+            message = "this `tp` is outside the temporal operator, so it is always the current event"
+            help = f"write `formerly within ... (... && tp({spelling(name)}))`, or use `count_within`"
+            report.warn("tp-outside", message, part.span, help)
+
+
+def lint(rule: tree.Rule, schema: Schema, report: Report) -> None:
+    for node in tree.walk(rule):
+        if isinstance(node, tree.Aggregate):
+            _check_aggregate(node, schema, report)
+        elif (
+            isinstance(node, tree.Pattern)
+            and (action := schema.actions.get(node.action))
+            and not action.principal.names
+        ):
+            help = "write one `temporal { }` for each member, joined by `||`"
+            report.warn("never-holds", "a pattern on a group matches none of its members", node.action_span, help)
+
+
+def check_portable(rule: tree.Rule, schema: Schema, built_in: bool, report: Report) -> None:
+    def refuse(what: str, node: Node) -> None:
+        report.error(
+            "not-portable", f"{what} is an addition of enforcer's, which other Dogwood engines lack", node.span
+        )
+
+    for node in (inner for leaf in tree.find(rule, tree.Leaf) for inner in tree.walk(leaf)):
+        match node:
+            case tree.Like() | tree.Constraint(pattern=tuple()):
+                refuse("`like` in a formula", node)
+            case tree.Interval() if built_in and seconds_of(node) > _BOX_MAX_WINDOW:
+                refuse("a window over 24h in the built-in event schema", node)
+            case tree.Pattern(constraints=constraints):
+                for constraint in constraints:
+                    if reads_verdict(node, constraint.path, schema):
+                        refuse("`verdict` on an earlier request", constraint)

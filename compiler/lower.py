@@ -1,0 +1,191 @@
+"""Checked rules to a Datalog program.
+
+A formula becomes the body of a clause: `&&` is the comma, and a variable of `exists` is one that the head leaves out.
+Whatever stands under a negation, a temporal operator or an aggregate becomes a predicate of its own.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+from compiler import tree
+from compiler.check_providers import output_type
+from compiler.check_temporal import reads_verdict
+from compiler.providers import Providers
+from compiler.scope import admitted_actions
+from compiler.tree import Node, name_of, seconds_of
+from ingest.extensions import parse_decimal
+from ingest.schema import Pin, Reference, Schema
+from ingest.values import BadDecimal, Value, key
+from rules import program as p
+from rules import terms as t
+from rules.printing import call_text
+
+Names = dict[str, p.Var]
+
+
+def lower(rules: list[tree.Rule], schema: Schema, providers: Providers) -> p.Program:
+    lowering = _Lowering(schema, providers)
+    lowered = tuple(lowering.rule(index, rule) for index, rule in enumerate(rules))
+    calls = tuple(lowering.calls.values())
+    return p.Program(lowered, lowering.predicates.clauses, calls, schema, providers.enums)
+
+
+def _decimal(text: str) -> Value:
+    try:
+        return parse_decimal(text)
+    except ValueError:
+        return BadDecimal(text)
+
+
+class _Lowering:
+    def __init__(self, schema: Schema, providers: Providers) -> None:
+        self._schema = schema
+        self._providers = providers
+        self._numbers = itertools.count()
+        self._asked: dict[Reference, p.Var] = {}
+        self._used: dict[int, None] = {}
+        self.predicates = p.Predicates()
+        self.calls: dict[str, p.Call] = {}
+
+    def rule(self, index: int, rule: tree.Rule) -> p.Rule:
+        self._used = {}
+        conditions = [part for part in (rule.principal, rule.resource, *rule.conditions) if part]
+        id_, description = rule.annotation("id"), rule.annotation("description")
+        return p.Rule(
+            "permit" if rule.effect == "permit" else "forbid",
+            admitted_actions(rule, self._schema),
+            t.All(tuple(self._term(part) for condition in conditions for part in tree.conjuncts(condition))),
+            id_.value if id_ else f"policy_{index}",
+            description.value if description else None,
+            tuple(self._used),
+        )
+
+    def _term(self, node: Node) -> t.Term:
+        if isinstance(node, tree.Leaf):
+            return self._leaf(node)
+        if isinstance(node, tree.ProviderCall):
+            return self._call(node)
+        parts = tuple(map(self._term, tree.children(node)))
+        match node:
+            case tree.Literal(_, value):
+                return t.Literal(value)
+            case tree.Variable(_, name):
+                return t.Scope(name)
+            case tree.Attribute(name=name):
+                return t.Attribute(parts[0], name)
+            case tree.Has(path=path):
+                return t.Has(parts[0], path)
+            case tree.Like(pattern=pattern):
+                return t.Like(parts[0], pattern)
+            case tree.Is(type=name):
+                return t.Is(parts[0], name, parts[1] if parts[1:] else None)
+            case tree.If():
+                return t.If(*parts)
+            case tree.Chain(_, operator):
+                return t.All(parts) if operator == "&&" else t.Any(parts)
+            case tree.Operation(_, name):
+                return t.Apply(name, parts)
+            case tree.SetLiteral():
+                return t.MakeSet(parts)
+            case tree.RecordLiteral(_, names):
+                return t.MakeRecord(names, parts)
+        raise AssertionError(node)
+
+    def _call(self, node: tree.ProviderCall) -> t.Term:
+        steps = tuple(p.Step(step.name, tuple(map(self._argument, step.arguments))) for step in node.steps)
+        text = call_text(steps)
+        call = self.calls.setdefault(text, p.Call(len(self.calls), text, steps, output_type(node, self._providers)))
+        self._used[call.index] = None
+        return t.Provided(text)
+
+    def _argument(self, node: Node) -> p.Argument:
+        match node:
+            case tree.SetLiteral(_, items):
+                return tuple(map(self._argument, items))
+            case tree.Literal(_, value):
+                return t.Literal(value)
+            case tree.Operation(_, _, (tree.Literal(_, str(text)),)):
+                return t.Literal(_decimal(text))
+        reference = tree.reference_of(node)
+        assert reference is not None
+        return reference
+
+    def _leaf(self, leaf: tree.Leaf) -> t.Term:
+        self._asked = {}
+        body = list(self._formula(leaf.formula, {}))
+        asked = [p.Asked(reference, variable) for reference, variable in self._asked.items()]
+        return t.Holds(self.predicates.define([*asked, *body], set()).predicate)
+
+    def _fresh(self) -> p.Var:
+        return p.Var(next(self._numbers))
+
+    def _request(self, reference: Reference) -> p.Var:
+        return self._asked.setdefault(reference, self._fresh())
+
+    def _predicate(self, node: Node, names: Names) -> p.Atom:
+        body = list(self._formula(node, names))
+        return self.predicates.define(body, {*names.values(), *self._asked.values()})
+
+    def _formula(self, node: Node, names: Names) -> Iterator[p.Literal]:
+        match node:
+            case tree.Pattern():
+                yield from self._pattern(node, names)
+            case tree.Both(_, parts):
+                for part in parts:
+                    yield from self._formula(part, names)
+            case tree.Exists(_, binder, body):
+                yield from self._formula(body, names | {name_of(binder.variable): self._fresh()})
+            case tree.Timepoint(_, variable):
+                yield p.Position(names[name_of(variable)])
+            case tree.Not(_, body):
+                yield p.Not(self._predicate(body, names))
+            case tree.Past(_, operator, window, body):
+                past = p.Formerly if operator == "formerly" else p.Previous
+                yield past(seconds_of(window), self._predicate(body, names))
+            case tree.Since(_, tree.Not(_, left), window, anchor):
+                yield p.Since(seconds_of(window), self._predicate(anchor, names), self._predicate(left, names), True)
+            case tree.Since(_, left, window, anchor):
+                yield p.Since(seconds_of(window), self._predicate(anchor, names), self._predicate(left, names), False)
+            case tree.Like(_, subject, pattern):
+                yield p.Matches(self._value(subject, names), pattern)
+            case tree.Comparison(_, operator, left, right):
+                operands: list[p.Var | p.Const] = []
+                for operand in (left, right):
+                    if isinstance(operand, tree.Aggregate):
+                        aggregate = self._aggregate(operand, names)
+                        yield aggregate
+                        operands.append(aggregate.result)
+                    else:
+                        operands.append(self._value(operand, names))
+                yield p.Compare(operator, *operands)
+
+    def _aggregate(self, node: tree.Aggregate, names: Names) -> p.Aggregate:
+        listed = {name_of(binder.variable): self._fresh() for binder in node.binders}
+        summed = listed[name_of(node.summed)] if node.summed else None
+        return p.Aggregate(self._fresh(), tuple(listed.values()), self._predicate(node.body, names | listed), summed)
+
+    def _value(self, term: Node, names: Names) -> p.Var | p.Const:
+        match term:
+            case tree.Name(_, name):
+                return names[name]
+            case tree.Asked(_, reference):
+                return self._request(reference)
+            case tree.Literal(_, value):
+                return p.Const(key(value))
+            case tree.DecimalLiteral(_, text):
+                return p.Const(key(_decimal(text)))
+        return p.Const(p.MISSING)
+
+    def _pattern(self, pattern: tree.Pattern, names: Names) -> Iterator[p.Literal]:
+        yield p.Happened(pattern.action, pattern.kind)
+        for constraint in pattern.constraints:
+            value = self._fresh() if isinstance(constraint.term, tree.Wildcard) else self._value(constraint.term, names)
+            verdict = reads_verdict(pattern, constraint.path, self._schema)
+            yield p.Field(p.VERDICT if verdict else constraint.path, value)
+            if constraint.pattern:
+                yield p.Matches(value, constraint.pattern)
+        signature = self._schema.signatures.get((pattern.action, pattern.kind))
+        pins: tuple[Pin, ...] = signature.pins if signature else ()
+        if signature and self._schema.keys:  # To match every key pin is to be in the request's slice.
+            yield p.Visible()
+        yield from (p.Field(pin.field, self._request(pin.source)) for pin in pins if pin not in self._schema.keys)

@@ -1,0 +1,143 @@
+"""Macro definitions and their expansion, which substitutes trees.
+
+A body cannot call a macro, so expansion ends. It can still double a tree at each nested call: arguments are shared
+rather than copied, and the size that a result would have is checked before anything walks it.
+"""
+
+from compiler import tree
+from compiler.diagnostics import LoadError, Report, Source, suggest
+from compiler.tokens import MAX_NESTING
+from compiler.tree import Node
+
+MAX_NODES = 1_000_000
+MAX_DEPTH = 2 * MAX_NESTING
+
+DEFAULT_LIBRARY = Source(
+    "the default macro library",
+    """\
+def temporal count_within(?window, ?what) {
+  count for ($at: Timepoint). where formerly within ?window (?what && tp($at))
+};
+def temporal sum_within(?amount, ?window, ?what) {
+  sum ?amount for (?amount: Long), ($at: Timepoint). where formerly within ?window (?what && tp($at))
+};
+def temporal count_distinct_within(?item, ?window, ?what) {
+  count for (?item: String). where formerly within ?window ?what
+};
+def temporal bind(?name, ?value, ?condition) {
+  exists (?name: Long). (?name == ?value && ?condition)
+};
+""",
+)
+
+_RESERVED = {"decimal", "datetime", "duration", "ip", "let", "in", "where", "for", "sum", "count", "tp"}
+_RESERVED |= {"formerly", "previous", "since", "true", "false"}
+
+
+def definitions(declarations: list[tree.Rule | tree.Macro], report: Report) -> dict[str, tree.Macro]:
+    """One file's macros, by name."""
+    macros: dict[str, tree.Macro] = {}
+    for macro in declarations:
+        if not isinstance(macro, tree.Macro):
+            continue
+        if macro.name in _RESERVED:
+            report.error("macro", f"`{macro.name}` is reserved and cannot name a macro", macro.span)
+        elif macro.name in macros:
+            report.error("macro", f"the macro `{macro.name}` is defined twice", macro.span)
+        macros[macro.name] = macro
+        for node in tree.walk(macro.body):
+            if isinstance(node, tree.MacroCall | tree.ProviderCall | tree.Leaf):
+                what = "contain `temporal`" if isinstance(node, tree.Leaf) else "call a macro or a provider"
+                report.error("macro", f"a macro's body cannot {what}", node.span, "pass it in as an argument")
+    return macros
+
+
+class Expander:
+    def __init__(self, macros: dict[str, tree.Macro]) -> None:
+        self._macros = macros
+        self._expansions = 0
+        self._nodes_left = MAX_NODES
+        self._extents: dict[Node, tuple[int, int]] = {}
+
+    def rule(self, rule: tree.Rule) -> tree.Rule:
+        self._extents.clear()
+        self._work_left = self._nodes_left
+        expanded = tree.rebuilt(rule, self._expand)
+        self._nodes_left -= self._extent(expanded)[0]
+        return expanded
+
+    def _extent(self, node: Node) -> tuple[int, int]:
+        """The size and the depth of a tree."""
+        if node not in self._extents:
+            size, depth = 1, 1
+            for child in tree.children(node):
+                child_size, child_depth = self._extent(child)
+                size, depth = size + child_size, max(depth, child_depth + 1)
+            if size > self._nodes_left:
+                raise _too_large(node)
+            if depth > MAX_DEPTH:
+                raise _too_deep(node)
+            self._extents[node] = size, depth
+        return self._extents[node]
+
+    def _expand(self, node: Node, depth: int = 0) -> Node:
+        if depth > MAX_DEPTH:
+            raise _too_deep(node)
+        if isinstance(node, tree.MacroCall):
+            return self._call(node, depth)
+        if not tree.children(node):
+            return node
+        return tree.rebuilt(node, lambda child: self._expand(child, depth + 1))
+
+    def _call(self, call: tree.MacroCall, depth: int) -> Node:
+        macro = self._macros.get(call.name)
+        if macro is None:
+            raise LoadError(f"there is no macro `{call.name}`", call.span, suggest(call.name, self._macros), "macro")
+        if macro.temporal != call.temporal:
+            place = "inside `temporal { }`" if macro.temporal else "in a Cedar expression"
+            raise LoadError(f"`{call.name}` can only be called {place}", call.span, code="macro")
+        if len(call.arguments) != len(macro.parameters):
+            message = f"`{call.name}` takes {len(macro.parameters)} argument(s), not {len(call.arguments)}"
+            raise LoadError(message, call.span, f"it is `{call.name}({', '.join(macro.parameters)})`", "macro")
+        body = list(tree.walk(macro.body))
+        self._work_left -= len(body)
+        if self._work_left < -MAX_NODES:
+            raise _too_large(call)
+        used = {node.name for node in body if isinstance(node, tree.Parameter)}
+        pairs = zip(macro.parameters, call.arguments, strict=True)
+        arguments = {name: self._expand(argument, depth + 1) for name, argument in pairs if name in used}
+        self._expansions += 1
+        # A library's text is not in front of the author, so what comes from there is reported at the call.
+        foreign = call.span if macro.span.source is not call.span.source else None
+
+        def substitute(node: Node) -> Node:
+            match node:
+                case tree.Parameter(_, name):
+                    return arguments[name]
+                case tree.Name(span, name):
+                    return tree.Name(foreign or span, f"{name}#{self._expansions}")
+            return _joined(
+                tree.rebuilt(node, substitute, call.span if node is macro.body and macro.temporal else foreign)
+            )
+
+        result = substitute(macro.body)
+        self._extent(result)
+        return result
+
+
+def _joined(node: Node) -> Node:
+    if not isinstance(node, tree.Extended):
+        return node
+    base = node.base
+    if not isinstance(base, tree.Pattern):
+        raise LoadError("the macro adds fields to this argument, so it must be one pattern", base.span, code="macro")
+    constraints = base.constraints + node.constraints
+    return tree.Pattern(base.span, base.action, base.action_span, base.kind, base.kind_span, constraints)
+
+
+def _too_large(node: Node) -> LoadError:
+    return LoadError(f"the policy expands past the limit of {MAX_NODES:,} nodes", node.span, code="limit")
+
+
+def _too_deep(node: Node) -> LoadError:
+    return LoadError(f"this expands to a tree deeper than the limit of {MAX_DEPTH} levels", node.span, code="limit")

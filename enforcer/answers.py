@@ -1,0 +1,53 @@
+"""What the public API returns and raises. Clients import this, so it uses only the standard library."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+
+class Decision(NamedTuple):
+    """The answer to a request. It is true only if the request is allowed."""
+
+    verdict: Literal["allow", "deny"]
+    request_id: str
+    """What to report the outcome under. It is empty if the request was never recorded."""
+    rules: tuple[str, ...]
+    """The ids of the rules that determined the verdict."""
+    reason: str
+    """Why the request was denied, written for the agent to read. It is empty for an allowed request."""
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict == "allow"
+
+    def __bool__(self) -> bool:
+        return self.verdict == "allow"
+
+
+class EnforcerError(Exception):
+    pass
+
+
+class PolicyError(EnforcerError):
+    """A policy that will not load. `errors` has each problem with its place, as `enforcer check` shows it."""
+
+    def __init__(self, errors: Sequence[str]) -> None:
+        super().__init__(tuple(errors))
+        self.errors = tuple(errors)
+
+    def __str__(self) -> str:
+        return "\n\n".join(self.errors)
+
+
+class OutcomeError(EnforcerError):
+    """An outcome that was not recorded.
+
+    `status` is as in HTTP: 400 if it is malformed, 404 if there is no such request, 409 if the request was denied or
+    already has an outcome, and 503 if it could not be stored or delivered.
+    """
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message, status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return str(self.args[0])

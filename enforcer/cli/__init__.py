@@ -1,0 +1,53 @@
+"""The `enforcer` command. These modules only declare it: each command imports what does its work when it is run."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from enforcer.cli.analyse import sql
+from enforcer.cli.author import check, compile_, replay
+from enforcer.cli.operate import demo, serve
+
+
+class _Enforcer(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except Exception as error:
+            ctx.exit(_reported(error))
+
+
+def _reported(error: Exception) -> int:
+    """Say what went wrong, and return the exit status."""
+    from enforcer.answers import PolicyError
+    from ingest.errors import InputError, StateError
+    from ingest.text import printable
+
+    if not isinstance(error, PolicyError | InputError | StateError | OSError):
+        raise error
+    text = str(error) if isinstance(error, PolicyError) else f"error: {error}"
+    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
+    return 2 if isinstance(error, PolicyError | InputError) else 1
+
+
+@click.group(cls=_Enforcer, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dogwood-enforcer", message="enforcer %(version)s")
+def main() -> None:
+    """Govern an AI agent by what it has already done.
+
+    Start with `enforcer demo`. The exit status is 0 for success, 1 for a failure, and 2 for bad usage or input.
+    """
+
+
+for _command in (check, compile_, replay, serve, sql, demo):
+    main.add_command(_command)
+main.add_command(click.Command("validate", callback=check.callback, params=check.params, help=check.help, hidden=True))

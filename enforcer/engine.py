@@ -1,0 +1,120 @@
+"""The embedded engine."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from compiler import Sources
+from compiler.diagnostics import Source
+from enforcer.answers import Decision, OutcomeError, PolicyError
+from enforcer.loading import load, read_source
+from enforcer.point import DecisionPoint
+from ingest.errors import InputError, StateError
+from ingest.event import SECOND
+from ingest.requests import Outcome, Request
+from rules.monitor import ENGINES
+
+Text: TypeAlias = str | os.PathLike[str]
+"""A `str` is the text itself, and a path is a file that holds it."""
+
+_REMEMBERED_REQUESTS = 50_000
+
+
+def _source(name: str, given: Text | None) -> Source | None:
+    if given is None or isinstance(given, str):
+        return None if given is None else Source(f"<{name}>", given)
+    return read_source(os.fspath(given))
+
+
+class Engine:
+    """Decides requests in this process, against the history of those that it has decided. Threads may share one.
+
+    Nothing is written to disk: for a log, and for history that outlives the process, use `enforcer serve` and `Client`.
+    A policy with errors raises `PolicyError`. `implementations` gives providers their callables, by name.
+    """
+
+    def __init__(
+        self,
+        policy: Text,
+        *,
+        policy_schema: Text | None = None,
+        event_schema: Text | None = None,
+        macros: Text | None = None,
+        providers: Text | None = None,
+        implementations: Mapping[str, Callable[..., Any]] | None = None,
+        engine: Literal["incremental", "pydatalog"] = "incremental",
+    ) -> None:
+        if engine not in ENGINES:
+            raise ValueError(f"`engine` should be one of {ENGINES}")
+        others = {
+            "policy_schema": policy_schema,
+            "event_schema": event_schema,
+            "macros": macros,
+            "providers": providers,
+        }
+        folder = Path(providers).absolute().parent if isinstance(providers, os.PathLike) else None
+        try:
+            rules = _source("policy", policy)
+            assert rules is not None
+            sources = Sources(rules, **{name: _source(name, given) for name, given in others.items()})
+            loaded = load(sources, engine, folder, implementations)
+        except (InputError, StateError) as error:
+            raise PolicyError([f"error: {error}"]) from None
+        self.warnings: tuple[str, ...] = loaded.warnings
+        """What `enforcer check` would warn of."""
+        self._point = DecisionPoint(loaded.monitor, None, -(2**63), _REMEMBERED_REQUESTS)
+        self._lock = threading.Lock()
+
+    def decide(
+        self,
+        action: str,
+        input: Mapping[str, Any] | None = None,
+        *,
+        principal: str | None = None,
+        resource: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        entities: Sequence[Mapping[str, Any]] | None = None,
+        session: str | None = None,
+        time: float | None = None,
+    ) -> Decision:
+        """Decide whether an action may happen, and add the request to the history.
+
+        A request that does not fit the schema is denied. `time`, in seconds since the epoch, defaults to now.
+        """
+        request = Request(action, input, principal, resource, context, entities, session)  # type: ignore[arg-type]
+        usual = type(action) is str and type(input) is dict and context is None and entities is None
+        if not (usual and (session is None or type(session) is str)):
+            try:
+                request = msgspec.convert(msgspec.structs.asdict(request), Request)
+            except msgspec.ValidationError as error:
+                return Decision("deny", "", (), f"denied because the request is not valid: {error}")
+        with self._lock:
+            return self._point.decide(request, self._point.stamp() if time is None else self._advance_to(time))
+
+    def outcome(
+        self,
+        request_id: str,
+        output: Mapping[str, Any] | None = None,
+        *,
+        error: str | None = None,
+        time: float | None = None,
+    ) -> None:
+        """Report how one of the last 50,000 requests ended, or raise `OutcomeError`."""
+        try:
+            outcome = msgspec.convert({"request_id": request_id, "output": output, "error": error}, Outcome)
+        except msgspec.ValidationError as problem:
+            raise OutcomeError(f"the outcome is not valid: {problem}", 400) from None
+        with self._lock:
+            self._point.outcome(outcome, self._point.stamp() if time is None else self._advance_to(time))
+
+    def _advance_to(self, time: float) -> int:
+        whole, fraction = divmod(time, 1)
+        now = int(whole) * SECOND + min(int(fraction * SECOND), SECOND - 1)
+        if now < self._point.time:
+            raise ValueError(f"`time` cannot go back: {time} is before the last event, at {self._point.time / SECOND}")
+        self._point.time = now
+        return now

@@ -1,0 +1,66 @@
+"""From a policy's files to something that can decide."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from compiler import Compiled, Sources, compile_policy
+from compiler.diagnostics import Source
+from enforcer.answers import PolicyError
+from enforcer.providers import BoundProviders, Implementations
+from ingest.text import read_text
+from rules.monitor import Engine, Monitor
+from rules.program import Program
+
+STANDARD_INPUT = "-"
+
+
+def read_source(name: str | None) -> Source | None:
+    if name == STANDARD_INPUT:
+        return Source("<stdin>", read_text(Path("/dev/stdin"), "<stdin>"))
+    return None if name is None else Source(name, read_text(Path(name), name))
+
+
+class PolicyFiles(Struct, frozen=True):
+    policy: str
+    policy_schema: str | None = None
+    event_schema: str | None = None
+    macros: str | None = None
+    providers: str | None = None
+
+    def read(self) -> Sources:
+        policy = read_source(self.policy)
+        assert policy is not None
+        return Sources(policy, *map(read_source, (self.policy_schema, self.event_schema, self.macros, self.providers)))
+
+    @property
+    def provider_folder(self) -> Path | None:
+        return Path(self.providers).absolute().parent if self.providers else None
+
+
+def compiled(sources: Sources, portable: bool = False) -> Compiled:
+    return compile_policy(sources, os.path.expanduser("~"), portable)
+
+
+def runnable(result: Compiled) -> Program:
+    if result.program is None:
+        raise PolicyError([error.render() for error in result.errors])
+    return result.program
+
+
+class Policy(Struct, frozen=True):
+    """A policy with no findings, and a monitor for it that has seen nothing yet."""
+
+    sources: Sources
+    monitor: Monitor
+    warnings: tuple[str, ...]
+
+
+def load(sources: Sources, engine: Engine, folder: Path | None, given: Implementations | None = None) -> Policy:
+    result = compiled(sources)
+    if result.errors:
+        raise PolicyError([error.render() for error in result.errors])
+    program = runnable(result)
+    monitor = Monitor(program, engine, BoundProviders(program, result.providers, folder, given or {}))
+    return Policy(sources, monitor, tuple(warning.render() for warning in result.diagnostics))

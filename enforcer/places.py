@@ -1,0 +1,33 @@
+"""Where a state directory, its socket and its token are. Clients import this, so it uses only the standard library."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+SOCKET, TOKEN = "serve.sock", "token"
+TOKEN_VARIABLE = "ENFORCER_TOKEN"
+
+_MAX_ADDRESS = 100  # The kernel's limit is 108 bytes on Linux and 104 on macOS.
+
+
+def default_state() -> Path:
+    """The state directory of the workspace, which is the current directory."""
+    workspace, base = Path.cwd(), os.environ.get("XDG_STATE_HOME", "")
+    root = Path(base) if os.path.isabs(base) else Path.home() / ".local" / "state"
+    return root / "enforcer" / f"{workspace.name[:32]}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"
+
+
+@contextmanager
+def socket_address(state: Path) -> Iterator[str]:
+    """A name for the socket that `bind` and `connect` accept, however deep the state directory is."""
+    path = str(state / SOCKET)
+    if len(os.fsencode(path)) <= _MAX_ADDRESS or not os.path.isdir("/proc/self/fd"):
+        yield path
+        return
+    directory = os.open(state, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{directory}/{SOCKET}"
+    finally:
+        os.close(directory)

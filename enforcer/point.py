@@ -1,0 +1,193 @@
+"""The decision point: it stamps a request, types it, decides it, has it recorded, and only then lets it count.
+
+Its methods never wait, and are never run at the same time, so each request sees every earlier one. That is what makes
+a budget exact.
+"""
+
+import time
+from typing import Protocol
+
+from enforcer import denials
+from enforcer.answers import Decision, OutcomeError
+from ingest.conform import Mismatch
+from ingest.errors import InputError, StateError
+from ingest.event import Event, Verdict
+from ingest.requests import EventBuilder, Outcome, Request
+from ingest.text import shorten
+from ingest.values import Entity
+from ingest.vocabulary import target
+from rules import monitor
+
+UNKNOWN_ACTION_TYPE = "?"
+
+_DENIED, _ENDED = "was denied", "already has an outcome"
+_MAX_PROBLEMS = 5
+_MAX_REMEMBERED = 10_000
+_new = tuple.__new__
+
+
+class Ledger(Protocol):
+    """Where events are recorded. Each method raises `StateError` if it cannot do so."""
+
+    def request_id(self) -> str:
+        """An id for the request that is recorded next."""
+
+    def decided(self, event: Event, channel: str, decision: monitor.Decision, answer: Decision) -> int:
+        """Returns how many bytes the event holds."""
+
+    def refused(self, request: Request, action: Entity, now: int, cause: str, answer: Decision) -> None: ...
+
+    def ended(self, event: Event, channel: str, error: str | None) -> Event:
+        """Returns the event as it was recorded, which is what rules must see."""
+
+
+class _Recent:
+    """What became of the latest requests: between one and two generations of them."""
+
+    def __init__(self, generation: int) -> None:
+        self.young: dict[str, tuple[Event, str] | str] = {}
+        self.old: dict[str, tuple[Event, str] | str] = {}
+        self.room = self._generation = generation
+
+    def age(self) -> None:
+        self.old, self.young, self.room = self.young, {}, self._generation
+
+
+class DecisionPoint:
+    def __init__(self, decider: monitor.Monitor, ledger: Ledger | None, last_time: int, remember: int) -> None:
+        """The last `remember` requests can be given an outcome with no help; fewer, if their inputs are large."""
+        self._ledger = ledger
+        self._recent = _Recent(remember)
+        self._count = 0
+        self.time = last_time
+        self.tap: list[tuple[Event, Verdict | None]] | None = None
+        """While this is a list, every event that rules can see is appended to it."""
+        self.install(decider)
+
+    def install(self, decider: monitor.Monitor) -> None:
+        self._monitor = decider
+        self._builder = EventBuilder(decider.program.schema)
+        self._kinds = decider.program.schema.decision_kinds
+        self._wordings: dict[monitor.Decision, tuple[tuple[str, ...], str]] = {}
+        self.fault: str | None = None
+        """Why the monitor's windows can no longer be trusted, if they cannot."""
+
+    def stamp(self) -> int:
+        now = time.time_ns()
+        self.time = now if now > self.time else self.time + 1
+        return self.time
+
+    def decide(self, request: Request, now: int) -> Decision:
+        self._count += 1
+        request_id = self._ledger.request_id() if self._ledger else str(self._count)
+        problems: list[Mismatch] = []
+        try:
+            event = self._builder.request(request, now, request_id, problems)
+            if problems or event.kind not in self._kinds:
+                raise InputError(_listed(problems) or f"the kind `{event.kind}` does not get a verdict")
+        except InputError as error:
+            return self.refuse(request, now, "invalid_request", f"The request is not valid: {error}")
+        try:
+            if self.fault:
+                raise RuntimeError(self.fault)
+            decision = self._monitor.decide(event)
+        except Exception as error:
+            return self.refuse(request, now, "enforcement", f"The engine failed: {error!r}")
+        rules, ending = self._wordings.get(decision) or self._wording(decision)
+        verdict, action = decision.verdict, event.action
+        reason = ending and denials.denial(target(action.type, action.id, event.context.get("input")), ending)
+        answer = _new(Decision, (verdict, request_id, rules, reason))
+        recent = self._recent
+        if self._ledger:
+            try:
+                recent.room -= self._ledger.decided(event, request.channel, decision, answer) >> 10
+            except StateError as error:
+                return _unrecorded(request, error)
+        self._commit(event, verdict)
+        recent.young[request_id] = _DENIED if ending else (event, request.channel)
+        recent.room -= 1
+        if recent.room <= 0:
+            recent.age()
+        return answer
+
+    def refuse(self, request: Request, now: int, cause: str, why: str) -> Decision:
+        """Deny a request without asking the policy. It is recorded, and rules never see it."""
+        try:
+            action = self._builder.action(request.action)
+        except InputError:
+            action = Entity(UNKNOWN_ACTION_TYPE, shorten(request.action, 200))
+        reason = denials.denial(target(action.type, action.id, request.input), denials.unevaluated(why))
+        answer = Decision("deny", self._ledger.request_id() if self._ledger else str(self._count), (), reason)
+        try:
+            if self._ledger:
+                self._ledger.refused(request, action, now, cause, answer)
+        except StateError as error:
+            return _unrecorded(request, error)
+        self.recall(answer.request_id, _DENIED)
+        return answer
+
+    def knows(self, request_id: str) -> bool:
+        return request_id in self._recent.young or request_id in self._recent.old
+
+    def recall(self, request_id: str, found: tuple[Event, str] | str) -> None:
+        """Remember an open request with its channel, or else why a request can have no outcome."""
+        self._recent.room -= 1
+        if self._recent.room <= 0:
+            self._recent.age()
+        self._recent.young[request_id] = found
+
+    def recall_recorded(self, request: Event, channel: str, ended: bool) -> None:
+        assert request.request_id and request.recorded
+        denied = request.recorded.verdict == "deny"
+        self.recall(request.request_id, _DENIED if denied else _ENDED if ended else (request, channel))
+
+    def outcome(self, outcome: Outcome, now: int) -> None:
+        request_id, recent = outcome.request_id, self._recent
+        generation = recent.young if request_id in recent.young else recent.old
+        found = generation.get(request_id)
+        if found is None:
+            raise OutcomeError(f"there is no request `{shorten(request_id, 80)}`", 404)
+        if isinstance(found, str):
+            raise OutcomeError(f"the request `{request_id}` {found}", 409)
+        problems: list[Mismatch] = []
+        try:
+            event = self._builder.outcome(found[0], outcome, now, problems)
+            if problems:
+                raise InputError(_listed(problems))
+            if self._ledger:
+                event = self._ledger.ended(event, found[1], outcome.error)
+        except InputError as error:
+            raise OutcomeError(f"the outcome is not valid: {error}", 400) from None
+        except StateError as error:
+            raise OutcomeError(f"the outcome could not be recorded: {error}", 503) from None
+        generation[request_id] = _ENDED
+        self._commit(event, None)
+
+    def _commit(self, event: Event, verdict: Verdict | None) -> None:
+        if self.tap is not None:
+            self.tap.append((event, verdict))
+        try:
+            self._monitor.commit(event, verdict)
+        except BaseException as error:
+            self.fault = f"an earlier event was not counted ({error!r}), so the policy must be loaded again"
+            raise
+
+    def _wording(self, decision: monitor.Decision) -> tuple[tuple[str, ...], str]:
+        rules = self._monitor.program.rules
+        if len(self._wordings) > _MAX_REMEMBERED:
+            self._wordings.clear()
+        ending = "" if decision.verdict == "allow" else denials.tail(decision, rules)
+        wording = tuple(rules[index].id for index in decision.rules), ending
+        if not decision.provided:
+            self._wordings[decision] = wording
+        return wording
+
+
+def _listed(problems: list[Mismatch]) -> str:
+    more = ["and more"] * (len(problems) > _MAX_PROBLEMS)
+    return "; ".join([problem.message for problem in problems[:_MAX_PROBLEMS]] + more)
+
+
+def _unrecorded(request: Request, error: StateError) -> Decision:
+    ending = denials.unevaluated(f"It could not be recorded: {error}")
+    return Decision("deny", "", (), denials.denial(request.action, ending))

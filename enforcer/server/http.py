@@ -1,0 +1,65 @@
+"""The HTTP routes."""
+
+import asyncio
+import hmac
+import logging
+
+from aiohttp import web
+
+from enforcer.server.service import MAX_BODY_BYTES, Answer, Reply, Service, failure
+from ingest.errors import StateError
+
+_METHODS = {"/healthz": "GET", "/v1/decide": "POST", "/v1/outcome": "POST"}
+_BODY_SECONDS = 60
+
+
+def _response(reply: Reply, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(status=reply[0], body=reply[1], content_type="application/json", headers=headers)
+
+
+async def _body(request: web.BaseRequest) -> bytes | None:
+    body = bytearray()
+    async with asyncio.timeout(_BODY_SECONDS):
+        while len(body) <= MAX_BODY_BYTES and (chunk := await request.content.readany()):
+            body += chunk
+    return bytes(body) if len(body) <= MAX_BODY_BYTES else None
+
+
+async def listen(service: Service, host: str, port: int, token: str) -> web.ServerRunner:
+    async def handle(request: web.BaseRequest) -> web.Response:
+        method = _METHODS.get(request.path)
+        if method is None:
+            return _response(failure(404, f"the routes are {', '.join(_METHODS)}"))
+        if request.method.replace("HEAD", "GET") != method:
+            return _response(failure(405, f"this route takes {method}"), {"Allow": method})
+        if method == "GET":
+            return _response(service.health())
+        scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(
+            offered.strip().encode(errors="replace"), token.encode()
+        ):
+            why = "send `Authorization: Bearer` with ENFORCER_TOKEN, or with the `token` in the state directory"
+            return _response(failure(401, why), {"WWW-Authenticate": "Bearer"})
+        try:
+            if request.headers.get("Expect", "").lower() == "100-continue":
+                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                request.writer.output_size = 0
+            body = await _body(request)
+        except Exception as error:
+            return _response(failure(400, f"the body could not be read ({type(error).__name__})"))
+        if body is None:
+            return _response(failure(413, f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes"))
+        answer: Answer = service.decide(body) if request.path == "/v1/decide" else service.outcome(body)
+        return _response(answer if isinstance(answer, tuple) else await answer)
+
+    # aiohttp logs a malformed request with a traceback and the offending header, which may be the token.
+    silent = logging.Logger(__name__)
+    silent.disabled = True
+    runner = web.ServerRunner(web.Server(handle, access_log=None, logger=silent), shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, backlog=1024).start()
+    except OSError as error:
+        await runner.cleanup()
+        raise StateError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
+    return runner

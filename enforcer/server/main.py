@@ -1,0 +1,150 @@
+"""Starts `serve`, changes its policy, and stops it."""
+
+import asyncio
+import gc
+import ipaddress
+import os
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import uvloop
+from msgspec import Struct
+
+from enforcer.answers import PolicyError
+from enforcer.loading import Policy, PolicyFiles, load
+from enforcer.places import SOCKET, TOKEN, TOKEN_VARIABLE
+from enforcer.point import DecisionPoint
+from enforcer.server import unix
+from enforcer.server.durability import Drainer, Syncer
+from enforcer.server.ledger import JournalLedger
+from enforcer.server.secrets import MIN_SECRET_CHARS, Masker, http_token
+from enforcer.server.service import Service
+from enforcer.server.threads import in_thread
+from ingest.errors import InputError, StateError
+from ingest.event import Event, Verdict
+from ingest.log.reader import PATIENCE_SECONDS
+from ingest.log.recorder import Recorder
+from ingest.text import printable
+from rules.monitor import Engine
+from traces.versions import rebuild
+
+_REMEMBERED_REQUESTS = 16_000
+_CATCH_UP_EVENTS = 200
+
+
+class Options(Struct, frozen=True):
+    files: PolicyFiles
+    state: Path
+    listen: tuple[str, int] | None
+    engine: Engine
+    sync: bool
+
+
+def say(message: str) -> None:
+    with suppress(OSError):  # Nobody reading is no reason to stop deciding.
+        print("enforcer: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def _load(options: Options) -> Policy:
+    policy = load(options.files.read(), options.engine, options.files.provider_folder)
+    for warning in policy.warnings:
+        say(warning)
+    return policy
+
+
+class _Server:
+    def __init__(self, options: Options, policy: Policy, recorder: Recorder) -> None:
+        self._options, self._recorder = options, recorder
+        self._ledger = JournalLedger(recorder)
+        self._point = DecisionPoint(policy.monitor, self._ledger, recorder.time, _REMEMBERED_REQUESTS)
+
+    def _install(self, policy: Policy) -> None:
+        """Nothing is decided between the row that records a policy and its taking effect."""
+        program = policy.monitor.program
+        digest = self._ledger.policy_loaded(policy.sources, program, self._point.stamp())
+        self._point.install(policy.monitor)
+        say(f"policy {digest[:12]} is in force: {len(program.rules)} rule(s) from {policy.sources.policy.name}")
+
+    async def _reload(self) -> None:
+        """The old policy goes on deciding while the new one reads the log, and then what has happened since."""
+        policy = await in_thread(lambda: _load(self._options))
+        tap: list[tuple[Event, Verdict | None]] = []
+        self._point.tap = tap
+        last = self._recorder.seq
+        try:
+            await in_thread(lambda: rebuild(policy.monitor, self._options.state, last, PATIENCE_SECONDS, say))
+            while True:
+                # More than has arrived since the last turn, so that this ends however busy the server is.
+                batch = tap[: _CATCH_UP_EVENTS + len(tap) // 8]
+                del tap[: len(batch)]
+                for event, verdict in batch:
+                    policy.monitor.commit(event, verdict)
+                if not tap:
+                    break
+                await asyncio.sleep(0)
+            self._install(policy)
+        finally:
+            self._point.tap = None
+
+    async def _reloads(self, wanted: asyncio.Event) -> None:
+        while await wanted.wait():
+            wanted.clear()
+            try:
+                await self._reload()
+            except Exception as error:
+                why = str(error) if isinstance(error, PolicyError | InputError | StateError) else repr(error)
+                say(f"the policy was not reloaded, and the old one stays in force:\n{why}")
+
+    async def _listen_http(
+        self, service: Service, host: str, port: int, token: str, stack: AsyncExitStack
+    ) -> list[str]:
+        from enforcer.server import http
+
+        runner = await http.listen(service, host, port, token)
+        stack.push_async_callback(runner.cleanup)
+        if not all(ipaddress.ip_address(address[0]).is_loopback for address in runner.addresses):
+            say("warning: HTTP is not encrypted, so put TLS in front of an address that others can reach")
+        if len(token) < MIN_SECRET_CHARS:
+            say(f"warning: a token of under {MIN_SECRET_CHARS} characters can be guessed, and is not masked in the log")
+        return [f"http://{f'[{at}]' if ':' in at else at}:{number}" for at, number, *_ in runner.addresses]
+
+    async def run(self, policy: Policy, hangups: list[int]) -> None:
+        options, loop = self._options, asyncio.get_running_loop()
+        stop, reload = asyncio.Event(), asyncio.Event()
+        for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, reload)):
+            loop.add_signal_handler(number, event.set)
+        if hangups:
+            reload.set()
+        has_token = options.listen or os.environ.get(TOKEN_VARIABLE, "").strip() or (options.state / TOKEN).exists()
+        token = http_token(options.state) if has_token else ""
+        syncer = Syncer(self._recorder, say)
+        service = Service(
+            self._point, self._ledger, options.state, Masker([token]), syncer if options.sync else None, say
+        )
+        self._install(policy)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(syncer.synced)
+            stack.push_async_callback(Drainer(self._recorder, say).finish)
+            for task in map(asyncio.create_task, (syncer.run(), self._reloads(reload))):
+                stack.callback(task.cancel)
+            stack.callback((options.state / SOCKET).unlink, missing_ok=True)
+            stack.callback((await unix.listen(service, options.state)).close)
+            urls = await self._listen_http(service, *options.listen, token, stack) if options.listen else []
+            gc.freeze()  # What has been loaded is here to stay, and a collection need not pause to look at it.
+            say(f"listening on {' and '.join([str(options.state / SOCKET), *urls])}")
+            await stop.wait()
+        say("stopped")
+
+
+def serve(options: Options) -> None:
+    hangups: list[int] = []
+    signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
+    policy = _load(options)
+    recorder = Recorder(options.state, say)
+    try:
+        rebuild(policy.monitor, options.state, recorder.seq, float("inf"), say)
+        uvloop.run(_Server(options, policy, recorder).run(policy, hangups))
+    finally:
+        recorder.close()

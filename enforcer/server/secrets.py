@@ -1,0 +1,63 @@
+"""The secrets that `serve` knows, which today is its HTTP token, and the masking that keeps them out of the log."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from enforcer.places import TOKEN, TOKEN_VARIABLE
+from ingest.errors import InputError, StateError
+from ingest.log.row import json_text
+from ingest.log.state import private_file
+
+MASK = "[REDACTED]"
+MIN_SECRET_CHARS = 16
+"""A shorter one could be an ordinary word, and masking that would change what the rules are asked."""
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+def http_token(state: Path) -> str:
+    """The token from the environment, or else from the state directory, where a new one is written if there is none."""
+    token, origin = os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE
+    if not token:
+        origin = str(state / TOKEN)
+        try:
+            with open(private_file(state / TOKEN), "r+", encoding="ascii", errors="replace") as file:
+                if not (token := file.read().strip()):
+                    token = secrets.token_urlsafe(32)
+                    file.write(token)
+        except OSError as error:
+            raise StateError(f"cannot use {origin}: {error.strerror}") from None
+    if not (token.isascii() and token.isprintable()):
+        raise InputError(f"the token in {origin} must be printable ASCII")
+    return token
+
+
+class Masker:
+    def __init__(self, known: list[str]) -> None:
+        self._secrets = [secret for secret in known if len(secret) >= MIN_SECRET_CHARS]
+        self._encoded = [json_text(secret)[1:-1].encode() for secret in self._secrets]
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    def message(self, message: T, raw: bytes) -> T:
+        """`message`, which was decoded from `raw`, with every secret in it masked."""
+        if b"\\" in raw and self._secrets:  # An escape could hide one.
+            raw = msgspec.json.encode(message)
+        for encoded in self._encoded:
+            if encoded in raw:
+                return type(message)(*map(self._masked, msgspec.structs.astuple(message)))
+        return message
+
+    def _masked(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {self.text(name): self._masked(item) for name, item in data.items()}
+        if isinstance(data, list):
+            return [self._masked(item) for item in data]
+        return self.text(data) if isinstance(data, str) else data

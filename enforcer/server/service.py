@@ -1,0 +1,136 @@
+"""Answers requests and outcomes, whichever transport brought them. Nothing that a caller sends makes this raise."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+
+from enforcer.answers import OutcomeError
+from enforcer.point import DecisionPoint
+from enforcer.server.durability import Syncer
+from enforcer.server.ledger import JournalLedger, sequence_number
+from enforcer.server.secrets import Masker
+from enforcer.server.threads import in_thread
+from ingest.errors import StateError
+from ingest.log.reader import request_and_outcome
+from ingest.requests import Outcome, Request, decode_error
+
+MAX_BODY_BYTES = 32 << 20
+MAX_REQUEST_BYTES = 1 << 20
+
+_LOOKUP_PATIENCE_SECONDS = 5
+
+Reply: TypeAlias = tuple[int, bytes]
+"""An HTTP status, and a line of JSON."""
+Answer: TypeAlias = Reply | Coroutine[Any, Any, Reply]
+"""Most replies are ready at once, and those do not pay for a task."""
+
+
+class _Verdict(msgspec.Struct, gc=False):
+    verdict: str
+    request_id: str
+    rules: tuple[str, ...]
+    reason: str
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_request = msgspec.json.Decoder(Request).decode
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
+_RECORDED = 200, b'{"recorded":true}\n'
+BAD_JSON = (msgspec.DecodeError, RecursionError, UnicodeError)
+
+
+def failure(status: int, message: str) -> Reply:
+    """It has a verdict, for the sake of a caller that looks at nothing else."""
+    return status, _encode({"status": status, "error": message, "verdict": "deny"}) + b"\n"
+
+
+class Service:
+    def __init__(
+        self,
+        point: DecisionPoint,
+        ledger: JournalLedger,
+        state: Path,
+        masker: Masker,
+        syncer: Syncer | None,
+        say: Callable[[str], None],
+    ) -> None:
+        """With a `syncer`, nothing is answered before it is on the disk."""
+        self._point, self._ledger, self._state = point, ledger, state
+        self._masker, self._syncer, self._say = masker, syncer, say
+        self._lookups = asyncio.Lock()
+
+    def health(self) -> Reply:
+        problem = self._ledger.failure or self._point.fault
+        return failure(503, problem) if problem else (200, b'{"ready":true}\n')
+
+    def malformed(self, what: str, error: Exception) -> Reply:
+        return failure(400, f"this is not {what}: {decode_error(error, self._masker.text)}")
+
+    def decide(self, body: bytes) -> Answer:
+        try:
+            request = self._masker.message(_decode_request(body), body)
+        except BAD_JSON as error:
+            return self.malformed("a request", error)
+        point = self._point
+        try:
+            if len(body) > MAX_REQUEST_BYTES:
+                why = f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes"
+                decision = point.refuse(request, point.stamp(), "invalid_request", why)
+            else:
+                decision = point.decide(request, point.stamp())
+        except Exception as error:
+            return self._broken(error)
+        reply = 200, _encode(_Verdict(*decision)) + b"\n"
+        return self._after_sync(reply) if self._syncer else reply
+
+    def outcome(self, body: bytes) -> Answer:
+        try:
+            outcome = self._masker.message(_decode_outcome(body), body)
+        except BAD_JSON as error:
+            return self.malformed("an outcome", error)
+        if not self._point.knows(outcome.request_id) and (seq := sequence_number(outcome.request_id)):
+            return self._late_outcome(outcome, seq)
+        reply = self._record(outcome)
+        return self._after_sync(reply) if self._syncer else reply
+
+    def _record(self, outcome: Outcome) -> Reply:
+        try:
+            self._point.outcome(outcome, self._point.stamp())
+        except OutcomeError as error:
+            return failure(error.status, str(error))
+        except Exception as error:
+            return self._broken(error)
+        return _RECORDED
+
+    async def _late_outcome(self, outcome: Outcome, seq: int) -> Reply:
+        """The outcome of a request from before a restart, or from long ago, which only the log remembers."""
+        request_id = outcome.request_id
+        # While a request is unknown, only the holder of this lock can record its outcome, so what it reads stays true.
+        async with self._lookups:
+            if not self._point.knows(request_id):
+                try:
+                    request, channel, ended = await in_thread(
+                        lambda: request_and_outcome(self._state, seq, request_id, _LOOKUP_PATIENCE_SECONDS)
+                    )
+                except StateError as error:
+                    return failure(503, f"the request cannot be looked up now: {error}")
+                if request is not None:
+                    self._point.recall_recorded(request, channel, ended)
+            reply = self._record(outcome)
+        return await self._after_sync(reply)
+
+    async def _after_sync(self, reply: Reply) -> Reply:
+        try:
+            if self._syncer:
+                await self._syncer.synced()
+        except StateError as error:
+            return failure(503, str(error))
+        return reply
+
+    def _broken(self, error: Exception) -> Reply:
+        message = self._masker.text(f"internal error: {error!r}")
+        self._say(message)
+        return failure(500, message)

@@ -1,0 +1,121 @@
+"""The Unix socket: a line of JSON in, `{"decide": body}` or `{"outcome": body}`, and a line out, in the same order."""
+
+import asyncio
+import os
+import socket
+from collections import deque
+from pathlib import Path
+from typing import cast
+
+import msgspec
+
+from enforcer.places import SOCKET, socket_address
+from enforcer.server.service import BAD_JSON, MAX_BODY_BYTES, Answer, Reply, Service, failure
+from ingest.errors import StateError
+
+_LINES_PER_TURN = 64  # So that one client's burst does not keep the others waiting.
+
+
+class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    decide: msgspec.Raw = msgspec.Raw()
+    outcome: msgspec.Raw = msgspec.Raw()
+
+
+_decode = msgspec.json.Decoder(_Message).decode
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._partial = bytearray()
+        self._oversized = False
+        self._lines: deque[bytes | None] = deque()
+        self._waiting: asyncio.Future[Reply] | asyncio.Handle | None = None
+        self._congested = self._paused = self._ended = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        *lines, rest = data.split(b"\n")
+        if lines and (self._partial or self._oversized):
+            self._lines.append(None if self._oversized else bytes(self._partial) + lines[0])
+            self._partial, self._oversized = bytearray(), False
+            del lines[0]
+        self._lines.extend(lines)
+        if rest and not self._oversized:
+            self._partial += rest
+            if len(self._partial) > MAX_BODY_BYTES:
+                self._partial, self._oversized = bytearray(), True
+        self._work()
+
+    def eof_received(self) -> bool:
+        self._ended = True
+        if self._partial or self._oversized:
+            self.data_received(b"\n")
+        self._work()
+        return True
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        self._work()
+
+    def _answer(self, line: bytes | None) -> Answer:
+        if line is None:
+            return failure(413, f"the line is longer than the limit of {MAX_BODY_BYTES:,} bytes")
+        try:
+            message = _decode(line)
+        except BAD_JSON as error:
+            return self._service.malformed("a message", error)
+        if bool(message.decide) == bool(message.outcome):
+            return failure(400, 'a message is either {"decide": {...}} or {"outcome": {...}}')
+        return (
+            self._service.decide(bytes(message.decide))
+            if message.decide
+            else self._service.outcome(bytes(message.outcome))
+        )
+
+    def _work(self) -> None:
+        lines, transport, turn = self._lines, self._transport, _LINES_PER_TURN
+        while lines and not (self._waiting or self._congested or transport.is_closing()):
+            answer = self._answer(lines.popleft())
+            if isinstance(answer, tuple):
+                transport.write(answer[1])
+                turn -= 1
+                if not turn:
+                    self._waiting = asyncio.get_running_loop().call_soon(self._resume)
+            else:
+                self._waiting = asyncio.ensure_future(answer)
+                self._waiting.add_done_callback(self._resume)
+        if self._ended:
+            if not lines and not self._waiting:
+                transport.close()
+        elif bool(lines) != self._paused and not transport.is_closing():
+            self._paused = bool(lines)
+            (transport.pause_reading if lines else transport.resume_reading)()
+
+    def _resume(self, finished: "asyncio.Future[Reply] | None" = None) -> None:
+        self._waiting = None
+        if finished and (finished.cancelled() or finished.exception()):
+            self._transport.close()
+        elif finished and not self._transport.is_closing():
+            self._transport.write(finished.result()[1])
+        self._work()
+
+
+async def listen(service: Service, state: Path) -> asyncio.Server:
+    """The caller holds the state directory's lock, so a socket that is already there has no server."""
+    listener, mask = socket.socket(socket.AF_UNIX), os.umask(0o177)
+    try:
+        (state / SOCKET).unlink(missing_ok=True)
+        with socket_address(state) as address:
+            listener.bind(address)
+    except OSError as error:
+        listener.close()
+        raise StateError(f"cannot listen on {state / SOCKET}: {error}") from None
+    finally:
+        os.umask(mask)
+    return await asyncio.get_running_loop().create_server(lambda: _Connection(service), sock=listener, backlog=1024)

@@ -1,0 +1,12 @@
+"""What an event is, and the log that keeps it. Internal: the public API is the `enforcer` package.
+
+- `values` and `extensions`: Cedar's values, as plain Python objects.
+- `event`: the one record that everything else passes around.
+- `schema` and `conform`: what events may look like, and whether a value or an event does.
+- `requests`: plain JSON to a typed event.
+- `vocabulary`: the built-in actions.
+- `text`: reading files, quoting strings, and making them safe to show.
+- `log`: the state directory, with its SQLite journal and its DuckDB log.
+
+Nothing here knows about policies.
+"""

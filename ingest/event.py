@@ -1,0 +1,59 @@
+"""The event: one thing that an agent asked to do, or how that ended."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ingest.values import Entity, Record
+
+SECOND = 1_000_000_000
+
+Verdict: TypeAlias = Literal["allow", "deny"]
+Channel: TypeAlias = Literal["shell", "python", "native", "mcp", "network", "hook", "api"]
+
+# The causes of a decision that the policy made. Any other refusal was made before the policy was asked: rules never
+# see that request, and a replay repeats the refusal.
+POLICY_CAUSES = ("permitted", "forbidden", "no_match", "internal_fault")
+
+
+class EntityData(Struct, frozen=True):
+    attributes: Record
+    parents: frozenset[Entity] = frozenset()
+    tags: Record = {}
+
+
+Entities: TypeAlias = dict[Entity, EntityData]
+NO_ENTITIES: Entities = {}
+
+
+class Recorded(Struct, frozen=True):
+    """What a trace says was decided. `provided` holds each provider call's result, by the call's text."""
+
+    verdict: Verdict
+    refusal: str | None = None
+    provided: Record | None = None
+
+
+class Event(Struct, gc=False):
+    """An event has two bodies of data, and neither fills in for the other.
+
+    Patterns see `fields`, now and later. `principal`, `resource`, `context` and `entities` are seen only while this
+    event is being decided. Nothing changes an event, or a record in it, once it is made, so records can be shared.
+    """
+
+    time: int
+    """Nanoseconds since the epoch."""
+    action: Entity
+    kind: str
+    fields: Record
+    context: Record
+    principal: Entity | None
+    resource: Entity | None
+    entities: Entities
+    request_id: str | None = None
+    session: str | None = None
+    recorded: Recorded | None = None
+    fault: str | None = None
+    """Why the request side cannot be evaluated, if it cannot."""
+    form: object = None
+    """Events with the same form object differ only in their values: not in action, kind, field names or types."""

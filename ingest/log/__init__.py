@@ -1,0 +1,10 @@
+"""The state directory: a SQLite journal in front of a DuckDB log.
+
+    event --`row`--> `recorder` --> `journal` --`drain`--> `store`
+                                        `------ `reader` ------'
+
+A row is in the journal before its request is answered, and leaves the journal only once it is in the log. So a reader
+that takes the journal first and the log second misses nothing, and `seq` tells it which rows it has seen twice.
+
+`views` are the SQL views, and `need` and `select` pick out the events that a policy's windows are rebuilt from.
+"""

@@ -1,0 +1,72 @@
+"""Copies the journal into the log. `serve` runs this as a process of its own, so that no decision waits for it.
+
+It prints the log's last sequence number after each batch, or `!` and a problem. A line on standard input asks it to
+finish. The end of standard input means that `serve` has died, and it stops at once: a batch is one transaction, and
+the next drain starts from whatever the log then holds, so nothing is lost or doubled.
+"""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from ingest.errors import StateError
+from ingest.log import journal
+
+_BATCH = 20_000
+_PAUSE_SECONDS = 0.5
+_PATIENCE_SECONDS = 2
+
+
+def drain(state: Path, after: int) -> int:
+    """Copy a batch of the rows past `after`, and return the log's last sequence number."""
+    entries = journal.snapshot(state, after, _BATCH)
+    if not entries:
+        return after
+    import duckdb
+    import pyarrow  # noqa: F401  (Loaded before the file is taken, and not while it is held.)
+
+    from ingest.log import store
+
+    try:
+        with store.connect(threads=1) as connection, store.attached(connection, state, True, _PATIENCE_SECONDS):
+            last, _, digest = store.head(connection)
+            if new := store.continuation(entries, last, digest, state):
+                store.insert(connection, "stored.log", new)
+    except duckdb.Error as error:
+        raise StateError(f"cannot write the log in {state}: {error}") from None
+    return new[-1][0] if new else last
+
+
+def main(state: Path, last: int) -> None:
+    finishing = threading.Event()
+
+    def watch() -> None:
+        while os.read(0, 64):
+            finishing.set()
+        os._exit(0)
+
+    # A terminal sends these to the whole process group, and it is for `serve` to say when to stop.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+    os.umask(0o077)
+    os.nice(5)
+    behind = False
+    while True:
+        final, before = finishing.wait(0 if behind else _PAUSE_SECONDS), last
+        try:
+            last = drain(state, last)
+            report = f"{last}" if last != before else ""
+        except StateError as error:
+            report = "!" + " ".join(str(error).split())
+        if report:
+            print(report, flush=True)
+        behind = last - before >= _BATCH
+        if final and not behind:
+            os._exit(0)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

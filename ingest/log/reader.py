@@ -1,0 +1,78 @@
+"""The whole history, for reading: the log together with the journal's tail."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from ingest.errors import StateError
+from ingest.event import Event
+from ingest.log import journal, store
+from ingest.log.row import CONTROL, EVENT_COLUMNS, to_events
+from ingest.log.state import JOURNAL, LOG
+from ingest.log.store import Connection
+
+PATIENCE_SECONDS = 60
+EVENT_SELECTION = ", ".join(EVENT_COLUMNS)
+
+_PAGE = 122_880  # One of DuckDB's row groups.
+# Closing any descriptor of a file releases all of a process's locks on it, so its threads take turns.
+_TURN = threading.Lock()
+
+
+@contextmanager
+def history(
+    state: Path, patience: float = PATIENCE_SECONDS, waiting: Callable[[str], None] | None = None, **settings: Any
+) -> Iterator[Connection]:
+    """A connection on which `log` is every row so far. The log cannot be drained into until the block ends."""
+    if not (state / LOG).exists() and not (state / JOURNAL).exists():
+        raise StateError(f"there is no log in {state}; `enforcer serve` makes one, and --state says where")
+    entries = journal.snapshot(state)
+    try:
+        with (
+            _TURN,
+            store.connect(**settings) as connection,
+            store.attached(connection, state, False, patience, waiting),
+        ):
+            last, _, digest = store.head(connection)
+            if tail := store.continuation(entries, last, digest, state):
+                connection.execute(f"CREATE TABLE tail {store.TABLE}")
+                store.insert(connection, "tail", tail)
+            connection.execute("CREATE VIEW log AS FROM stored.log" + " UNION ALL FROM tail" * bool(tail))
+            yield connection
+    except duckdb.Error as error:
+        raise StateError(f"cannot read the log in {state}: {error}") from None
+
+
+def last_seq(connection: Connection) -> int:
+    return int(connection.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0][0])
+
+
+def rows(connection: Connection, query: str, parameters: list[Any]) -> Iterator[tuple[Any, ...]]:
+    connection.execute(query, parameters)
+    while batch := connection.fetchmany(4096):
+        yield from batch
+
+
+def events_between(state: Path, first: int, last: int, form_of: Callable[[str | None], object]) -> Iterator[Event]:
+    """The events with these sequence numbers, but for control events. The file is let go between pages."""
+    query = f"SELECT {EVENT_SELECTION} FROM log WHERE seq BETWEEN ? AND ? AND action_type <> '{CONTROL}' ORDER BY seq"
+    while first <= last:
+        end = min(last, (first - 1) // _PAGE * _PAGE + _PAGE)
+        with history(state) as connection:
+            page = connection.execute(query, [first, end]).fetchall()
+        yield from to_events(page, form_of)
+        first = end + 1
+
+
+def request_and_outcome(state: Path, seq: int, request_id: str, patience: float) -> tuple[Event | None, str, bool]:
+    """The request with this number and id, its channel, and whether it has an outcome."""
+    with history(state, patience) as connection:
+        query = f"SELECT {EVENT_SELECTION}, channel FROM log WHERE seq = ? AND request_id = ? AND verdict IS NOT NULL"
+        found = connection.execute(query, [seq, request_id]).fetchall()
+        query = "SELECT 1 FROM log WHERE seq > ? AND request_id = ? LIMIT 1"
+        ended = bool(found and connection.execute(query, [seq, request_id]).fetchall())
+    return (next(to_events([found[0][:-1]])), found[0][-1], ended) if found else (None, "", False)

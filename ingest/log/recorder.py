@@ -1,0 +1,50 @@
+"""The one writer of a state directory: it numbers rows, chains their hashes, and commits them to the journal."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from ingest.log import journal, store
+from ingest.log.reader import history
+from ingest.log.row import GENESIS, Row, chained, pack
+from ingest.log.state import JOURNAL, LOG, damaged, take_lock
+
+
+class Recorder:
+    def __init__(self, state: Path, say: Callable[[str], None]) -> None:
+        self.state = state
+        self._lock = take_lock(state)
+        try:
+            self._resume(say)
+            self.journal = journal.Journal(state)
+        except BaseException:
+            os.close(self._lock)
+            raise
+
+    def _resume(self, say: Callable[[str], None]) -> None:
+        state = self.state
+        if not (state / LOG).exists():
+            if journal.snapshot(state, at_most=1):
+                raise damaged(state, f"{LOG} is missing; put it back, or remove the directory to start afresh")
+            store.create(state)
+        with history(state, float("inf"), say) as connection:
+            self.drained = store.head(connection)[0]
+            """The last sequence number known to be in the log."""
+            (self.seq,) = connection.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0]
+            newest = connection.execute("SELECT time_ns, hash FROM log WHERE seq = ?", [self.seq]).fetchall()
+        self.time, self._hash = newest[0] if newest else (0, GENESIS)
+        if self.seq and not (state / JOURNAL).exists():
+            say(f"warning: {state / JOURNAL} is missing, so any event after number {self.seq} is lost")
+
+    def append(self, row: Row) -> int:
+        """Commit `row` as the next one and return its size, or raise `StateError` and change nothing."""
+        row.seq = seq = self.seq + 1
+        packed = pack(row)
+        digest = chained(self._hash, packed)
+        self.journal.append((seq, packed, digest))
+        self.seq, self._hash = seq, digest
+        return len(packed)
+
+    def close(self) -> None:
+        self.journal.close()
+        os.close(self._lock)

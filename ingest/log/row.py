@@ -1,0 +1,279 @@
+"""An event as a row of the log, and back again.
+
+Analysts get plain JSON in `input` and `output`. What JSON cannot say (that a string is an entity or a decimal, that an
+array is a set) is in `layout`, so a row means the same whichever schema is in force when it is read.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, cast
+
+import msgspec
+from msgspec import Struct
+
+from ingest.event import NO_ENTITIES, POLICY_CAUSES, Entities, EntityData, Event, Recorded
+from ingest.extensions import PARSERS
+from ingest.values import TYPE_NAMES, Entity, Record, Value, members, parse_entity, set_of
+from ingest.vocabulary import target
+
+CONTROL = ""
+"""The `action_type` of a control event, which rules never see."""
+
+GENESIS = bytes(32)
+
+
+class Row(Struct, array_like=True, gc=False):
+    seq: int
+    time_ns: int
+    session: str | None
+    channel: str
+    action_type: str
+    action: str
+    kind: str
+    request_id: str | None = None
+    principal: str | None = None
+    resource: str | None = None
+    target: str | None = None
+    input: str | None = None
+    output: str | None = None
+    extra: str | None = None
+    layout: str | None = None
+    policy: str | None = None
+    error: str | None = None
+    verdict: str | None = None
+    cause: str | None = None
+    rules: Sequence[str] | None = None
+    reason: str | None = None
+    errors: Sequence[str] | None = None
+
+
+_TYPES = {"seq": "BIGINT", "time_ns": "BIGINT", "rules": "VARCHAR[]", "errors": "VARCHAR[]"}
+_TYPES |= dict.fromkeys(("input", "output", "extra"), "JSON")
+COLUMNS = {name: _TYPES.get(name, "VARCHAR") for name in Row.__struct_fields__} | {"hash": "BLOB"}
+
+# Logged fields that are not stored again when they repeat a column.
+COPIES = {
+    "callerPrincipal": "principal",
+    "callerResource": "resource",
+    "requestId": "request_id",
+    "sessionId": "session",
+}
+
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder(Row).decode
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_NATIVE = frozenset((str, int, bool))
+
+Shape: TypeAlias = Any
+"""None for plain JSON, an extension type's name, or a pair that starts with `entity`, `record`, `set` or `each`."""
+
+
+class _Layout(Struct, omit_defaults=True):
+    copies: list[str]
+    input: Shape = None
+    output: Shape = None
+    extra: Shape = None
+
+
+def chained(previous: bytes, packed: bytes) -> bytes:
+    return hashlib.sha256(previous + packed).digest()
+
+
+def json_text(data: object) -> str:
+    return _encode(data).decode()
+
+
+def _flattened(value: Value) -> tuple[Any, Shape]:
+    if isinstance(value, dict):
+        plain: dict[str, Any] = value
+        shapes: dict[str, Shape] = {}
+        for name, item in value.items():
+            if item.__class__ not in _NATIVE:
+                flat, shape = _flattened(item)
+                if shape is not None:
+                    plain, shapes[name] = plain if shapes else dict(value), shape
+                    plain[name] = flat
+        return plain, ("record", shapes) if shapes else None
+    if isinstance(value, Entity):
+        return value.id, ("entity", value.type)
+    if isinstance(value, frozenset):
+        pairs = [_flattened(member) for member in members(value)]
+        each = [shape for _, shape in pairs] or [None]
+        return [flat for flat, _ in pairs], ("set", each[0]) if each.count(each[0]) == len(each) else ("each", each)
+    return (value, None) if value.__class__ in _NATIVE else (str(value), TYPE_NAMES[type(value)])
+
+
+def _restorer(shape: Shape) -> Callable[[Any], Any]:
+    match shape:
+        case None:
+            return lambda flat: flat
+        case ["entity", name]:
+            return lambda id_: Entity(name, id_)
+        case ["set", inner]:
+            member = _restorer(inner)
+            return lambda flat: set_of(map(member, flat))
+        case ["each", each]:
+            return lambda flat: set_of(_restorer(inner)(item) for inner, item in zip(each, flat, strict=True))
+        case ["record", shapes]:
+            restorers = [(name, _restorer(inner)) for name, inner in shapes.items()]
+
+            def record(flat: Record) -> Record:
+                for name, restore in restorers:
+                    flat[name] = restore(flat[name])
+                return flat
+
+            return record
+    return PARSERS[shape]
+
+
+def _column(value: "Value | None") -> tuple[str | None, Shape]:
+    if value is None:
+        return None, None
+    flat, shape = _flattened(value)
+    return _encode(flat).decode(), shape
+
+
+class _Spellings(dict[Entity | None, str | None]):
+    def __missing__(self, entity: Entity | None) -> str | None:
+        if len(self) > 10_000:
+            self.clear()
+        text = self[entity] = None if entity is None else str(entity)
+        return text
+
+
+_SPELLINGS = _Spellings()
+
+
+def to_row(event: Event, channel: str, notes: Record | None = None) -> Row:
+    """The row of a live event, with no `seq` and no decision yet. `notes` go into `extra`."""
+    fields, context = event.fields.copy(), event.context.copy()
+    inputs, outputs = fields.pop("input", None), fields.pop("output", None)
+    copies = []
+    for name, source in COPIES.items():
+        if name in fields and fields[name] is getattr(event, source):
+            copies.append(name)
+            del fields[name]
+    for name, value in (("input", inputs), ("sessionId", event.session)):
+        if value is not None and context.get(name) is value:
+            copies.append(f"context.{name}")
+            del context[name]
+    extra: Record | None = notes
+    if fields or context or event.entities:
+        entities: Record = {
+            str(entity): {"attrs": data.attributes, "parents": data.parents, "tags": data.tags}
+            for entity, data in event.entities.items()
+        }
+        parts = {"fields": fields, "context": context, "entities": entities}
+        extra = {name: part for name, part in parts.items() if part} | (notes or {})
+    (input_text, input_shape), (output_text, output_shape) = _column(inputs), _column(outputs)
+    extra_text, extra_shape = _column(extra)
+    action = event.action
+    return Row(
+        0,
+        event.time,
+        event.session,
+        channel,
+        action.type,
+        action.id,
+        event.kind,
+        event.request_id,
+        _SPELLINGS[event.principal],
+        _SPELLINGS[event.resource],
+        target(action.type, action.id, inputs),
+        input_text,
+        output_text,
+        extra_text,
+        _encode(_Layout(copies, input_shape, output_shape, extra_shape)).decode(),
+    )
+
+
+EVENT_COLUMNS = (
+    *("action_type", "action", "kind", "layout", "principal", "resource", "verdict", "cause", "policy"),
+    *("time_ns", "session", "request_id", "input", "output", "extra", "reason"),
+)
+"""What `to_events` reads. Few rows differ in the first nine."""
+
+
+def _entities(stored: dict[str, Any]) -> Entities:
+    return {
+        cast(Entity, parse_entity(uid)): EntityData(data["attrs"], data["parents"], data["tags"])
+        for uid, data in stored.items()
+    }
+
+
+def _maker(shared: tuple[Any, ...], form_of: Callable[[str | None], object]) -> Callable[..., Event]:
+    """A function from the other columns of a row to its event."""
+    action_type, id_, kind, layout_text, principal_text, resource_text, verdict, cause, policy = shared
+    action, form = Entity(action_type, id_), form_of(policy)
+    principal, resource = parse_entity(principal_text or ""), parse_entity(resource_text or "")
+    recorded = Recorded(verdict) if verdict else None
+    if verdict and cause not in POLICY_CAUSES:
+
+        def refused(time: int, session: str, request_id: str, *rest: str) -> Event:
+            return Event(
+                time, action, kind, {}, {}, None, None, NO_ENTITIES, request_id, session, Recorded(verdict, rest[-1])
+            )
+
+        return refused
+    layout = msgspec.json.decode(layout_text or '{"copies": []}', type=_Layout)
+    restore_input, restore_output, restore_extra = (
+        shape and _restorer(shape) for shape in (layout.input, layout.output, layout.extra)
+    )
+    scope = {"callerPrincipal": principal, "callerResource": resource}
+    constant: dict[str, Any] = {name: entity for name, entity in scope.items() if name in layout.copies}
+    has_id, has_session = "requestId" in layout.copies, "sessionId" in layout.copies
+    shares_input, shares_session = "context.input" in layout.copies, "context.sessionId" in layout.copies
+
+    def make(time: int, session: str, request_id: str, inputs: Any, outputs: Any, extra: Any, _: object) -> Event:
+        fields = constant.copy()
+        context: Record = {"sessionId": session} if shares_session else {}
+        if has_id:
+            fields["requestId"] = request_id
+        if has_session:
+            fields["sessionId"] = session
+        if inputs is not None:
+            fields["input"] = inputs = restore_input(_decode(inputs)) if restore_input else _decode(inputs)
+            if shares_input:
+                context["input"] = inputs
+        if outputs is not None:
+            fields["output"] = restore_output(_decode(outputs)) if restore_output else _decode(outputs)
+        event = Event(
+            time,
+            action,
+            kind,
+            fields,
+            context,
+            principal,
+            resource,
+            NO_ENTITIES,
+            request_id,
+            session,
+            recorded,
+            None,
+            form,
+        )
+        if extra is not None:
+            extra = restore_extra(_decode(extra)) if restore_extra else _decode(extra)
+            fields.update(extra.get("fields", ()))
+            context.update(extra.get("context", ()))
+            event.entities = _entities(extra.get("entities", {}))
+            if "provided" in extra:
+                event.recorded = Recorded(verdict, None, extra["provided"])
+        return event
+
+    return make
+
+
+def to_events(
+    rows: Iterable[tuple[Any, ...]], form_of: Callable[[str | None], object] = lambda _: None
+) -> Iterator[Event]:
+    """The events of rows of `EVENT_COLUMNS`. `form_of` gives the `form` of those recorded under a policy."""
+    makers: dict[tuple[Any, ...], Callable[..., Event]] = {}
+    for row in rows:
+        make = makers.get(row[:9])
+        if make is None:
+            if len(makers) > 10_000:
+                makers.clear()
+            make = makers[row[:9]] = _maker(row[:9], form_of)
+        yield make(*row[9:])

@@ -1,0 +1,90 @@
+"""Reads from the log just the events that some `Need`s describe, so that a rebuild costs what the windows hold."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ingest.event import POLICY_CAUSES, SECOND, Event
+from ingest.log.need import Need
+from ingest.log.reader import EVENT_SELECTION, rows
+from ingest.log.row import CONTROL, COPIES, json_text, to_events
+from ingest.log.store import Connection
+from ingest.values import Entity, Path
+
+_MAX_SCANS = 24
+_SEEN_BY_RULES = f"action_type <> '{CONTROL}' AND (cause IS NULL OR cause IN {POLICY_CAUSES})"
+
+
+class _Query:
+    def __init__(self) -> None:
+        self.parameters: list[Any] = []
+
+    def _bind(self, value: object) -> str:
+        self.parameters.append(value)
+        return f"${len(self.parameters)}"
+
+    def _json(self, function: str, path: Path) -> str:
+        column, inner = (path[0], path[1:]) if _in_column(path) else ("extra", ("fields", *path))
+        return f"{function}({column}, {self._bind('$' + ''.join(f'.{name}' for name in inner))})"
+
+    def _mentions(self, path: Path, text: str) -> str:
+        """A test on the raw JSON, which is far quicker than parsing it."""
+        return f"contains({path[0]}::VARCHAR, {self._bind(json_text(text)[1:-1])})"
+
+    def scan(self, need: Need, now: int, last: int) -> str:
+        cutoff = max(0, (now // SECOND - need.seconds) * SECOND)
+        tests = [f"time_ns >= {cutoff:d} AND seq <= {last:d}", _SEEN_BY_RULES]
+        if need.action:
+            columns = {
+                "action": need.action.id,
+                "action_type": need.action.type,
+                "kind": need.kind,
+                "verdict": need.verdict,
+            }
+            tests += [f"{column} = {self._bind(value)}" for column, value in columns.items() if value is not None]
+        patterns = [*((path, (text,)) for path, text in need.equals), *need.likes]
+        for path, pieces in patterns:
+            if _in_column(path):
+                like = self._bind("%".join(re.sub(r"[%_!]", r"!\g<0>", piece) for piece in pieces))
+                exact = f"{self._json('json_extract_string', path)} LIKE {like} ESCAPE '!'"
+                tests.append(f"CASE WHEN {self._mentions(path, max(pieces, key=len))} THEN {exact} END")
+        source = f"seq, {EVENT_SELECTION} FROM log WHERE {' AND '.join(tests)}"
+        if need.latest_by is None:
+            return f"(SELECT {source})"
+        # The tests above do not see types. Rows that agree on these too are all matched by the clause, or none is.
+        tested = [*(path for path, _ in patterns), *need.present]
+        keys = ["layout", "verdict", *(self._json("json_type", path) for path in tested if _in_column(path))]
+        for path in [*need.latest_by, *(path for path in tested if not _in_column(path))]:
+            keys += [self._json("json_extract", path), *filter(None, [COPIES.get(path[0])])]
+        return f"(SELECT {source} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY seq DESC) = 1)"
+
+
+def _in_column(path: Path) -> bool:
+    return path[0] in ("input", "output")
+
+
+def _coarser(needs: list[Need]) -> list[Need]:
+    longest: dict[tuple[Entity | None, str], int] = {}
+    for need in needs:
+        longest[need.action, need.kind] = max(need.seconds, longest.get((need.action, need.kind), 0))
+    merged = [Need(seconds, action, kind) for (action, kind), seconds in longest.items()]
+    return merged if len(merged) <= _MAX_SCANS else [Need(max(longest.values()))]
+
+
+def needed_events(connection: Connection, needs: list[Need], last: int) -> Iterator[Event]:
+    """In order, the events up to number `last` that a decision at any later time may depend on."""
+    # No later event is stamped before this one, whatever the clock does.
+    newest = connection.execute("SELECT time_ns FROM log WHERE seq = ?", [last]).fetchall()
+    if not needs or not newest:
+        return iter(())
+    query = _Query()
+    scans = [query.scan(need, newest[0][0], last) for need in (needs if len(needs) <= _MAX_SCANS else _coarser(needs))]
+    return to_events(_once(rows(connection, f"FROM ({' UNION ALL '.join(scans)}) ORDER BY seq", query.parameters)))
+
+
+def _once(numbered: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    last = 0
+    for row in numbered:
+        if row[0] != last:
+            last = row[0]
+            yield row[1:]

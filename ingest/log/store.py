@@ -1,0 +1,132 @@
+"""`events.duckdb`: making it, attaching it, and appending to it.
+
+DuckDB's file lock admits one writer or any number of readers, and fails at once for anyone else. So everyone here holds
+the file briefly, and retries.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+
+from ingest.errors import StateError
+from ingest.log.journal import Entry
+from ingest.log.row import COLUMNS, GENESIS, chained, unpack
+from ingest.log.state import FORMAT, JOURNAL, LOG, damaged, require_format, sync_file
+from ingest.log.views import CREATE_VIEWS
+
+Connection = duckdb.DuckDBPyConnection
+
+TABLE = "(" + ", ".join(f"{name} {type_}" for name, type_ in COLUMNS.items()) + ")"
+
+_RETRY_SECONDS = 0.01
+
+
+class Busy(StateError):
+    """Another process holds the log."""
+
+
+def connect(**settings: Any) -> Connection:
+    """An empty database in memory, which never looks for an extension on the network."""
+    offline: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": "",
+    }
+    return duckdb.connect(config=offline | settings)
+
+
+def _literal(path: Path) -> str:
+    """`ATTACH` takes no parameters. The path is absolute, so DuckDB cannot take it for a URL."""
+    return "'" + str(path.absolute()).replace("'", "''") + "'"
+
+
+def create(state: Path) -> None:
+    """The log appears whole or not at all."""
+    draft = state / f"{LOG}.new"
+    try:
+        for leftover in (draft, Path(f"{draft}.wal")):
+            leftover.unlink(missing_ok=True)
+        with connect() as connection:
+            connection.execute(f"ATTACH {_literal(draft)} AS stored (STORAGE_VERSION 'v1.4.0'); USE stored")
+            connection.execute(f"CREATE TABLE log {TABLE}; CREATE TABLE format AS SELECT {FORMAT} AS version")
+            connection.execute(CREATE_VIEWS)
+        draft.chmod(0o600)
+        draft.replace(state / LOG)
+        sync_file(state)
+    except (OSError, duckdb.Error) as error:
+        raise StateError(f"cannot create {state / LOG}: {error}") from None
+
+
+@contextmanager
+def attached(
+    connection: Connection, state: Path, write: bool, patience: float, waiting: Callable[[str], None] | None = None
+) -> Iterator[None]:
+    """The log as `stored.log`. `waiting` is told once if it takes more than a second to get."""
+    path, started = state / LOG, time.monotonic()
+    if not path.exists():  # DuckDB would make an empty one.
+        raise StateError(f"{path} is missing")
+    while True:
+        try:
+            connection.execute(f"ATTACH {_literal(path)} AS stored (TYPE duckdb{'' if write else ', READ_ONLY'})")
+            break
+        except duckdb.Error as error:
+            if "Could not set lock" not in str(error):
+                raise damaged(path, error) if os.access(path, os.R_OK) else StateError(str(error)) from None
+            message, waited = f"another process holds {path}; close it there", time.monotonic() - started
+            if waited > patience:
+                raise Busy(message) from None
+            if waiting and waited > 1:
+                waiting(f"waiting: {message}")
+                waiting = None
+            time.sleep(_RETRY_SECONDS)
+    try:
+        try:
+            (version,) = connection.execute("SELECT max(version) FROM stored.format").fetchall()[0]
+        except duckdb.Error as error:
+            raise damaged(path, error) from None
+        require_format(version, path)
+        yield
+    finally:
+        connection.execute("DETACH stored")
+
+
+def head(connection: Connection) -> tuple[int, int, bytes]:
+    """The sequence number, time and hash of the attached log's last row."""
+    (last,) = connection.execute("SELECT coalesce(max(seq), 0) FROM stored.log").fetchall()[0]
+    found = connection.execute(f"SELECT seq, time_ns, hash FROM stored.log WHERE seq = {last:d}").fetchall()
+    return found[0] if found else (0, 0, GENESIS)
+
+
+def continuation(entries: Sequence[Entry], last: int, previous: bytes, state: Path) -> list[Entry]:
+    """The entries after the log's `last` row, which must continue its hash chain."""
+    new = []
+    for entry in entries:
+        seq, packed, digest = entry
+        if seq > last + 1:
+            raise damaged(state, f"events {last + 1} to {seq - 1} are in neither {LOG} nor {JOURNAL}")
+        if seq > last:
+            last, previous = seq, chained(previous, packed)
+            new.append(entry)
+        if seq == last and digest != previous:
+            raise damaged(state, f"event {seq} of {JOURNAL} does not fit the hash chain")
+    return new
+
+
+def insert(connection: Connection, table: str, entries: Sequence[Entry]) -> None:
+    import pyarrow as pa
+
+    types = {"BIGINT": pa.int64(), "VARCHAR[]": pa.list_(pa.string()), "BLOB": pa.binary()}
+    rows = [msgspec.structs.astuple(unpack(packed)) for _, packed, _ in entries]
+    columns = [*zip(*rows, strict=True), [digest for _, _, digest in entries]]
+    arrays = [
+        pa.array(column, types.get(type_, pa.string())) for column, type_ in zip(columns, COLUMNS.values(), strict=True)
+    ]
+    connection.register("batch", pa.table(arrays, names=list(COLUMNS)))
+    connection.execute(f"INSERT INTO {table} SELECT * FROM batch")
+    connection.unregister("batch")

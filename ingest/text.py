@@ -1,0 +1,116 @@
+"""Text at the edges: files as people save them, Cedar's string escapes, and output that cannot drive a terminal."""
+
+import codecs
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from ingest.errors import InputError, StateError
+
+MAX_FILE_CHARS = 16 * 1024 * 1024
+MAX_LINE_CHARS = 16 * 1024 * 1024
+
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "\\": "\\", "'": "'", '"': '"'}
+_SPELLINGS = {char: "\\" + letter for letter, char in _ESCAPES.items() if char != "'"}
+ESCAPE = re.compile(r"\\(?:u\{[0-9a-fA-F][0-9a-fA-F_]*\}|x[0-9a-fA-F]{2}|.?)", re.DOTALL)
+
+
+def escaped_char(escape: str) -> str | None:
+    """The character that one match of `ESCAPE` stands for, or None if Cedar has no such escape."""
+    if len(escape) <= 2:
+        return _ESCAPES.get(escape[1:])
+    if escape[1] == "x":
+        code = int(escape[2:], 16)
+        return chr(code) if code < 0x80 else None
+    digits = escape[3:-1].replace("_", "")
+    code = int(digits, 16) if len(digits) <= 6 else -1
+    return chr(code) if 0 <= code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF else None
+
+
+def unescape(raw: str) -> str:
+    """Decode Cedar's escapes, keeping an unknown one as written."""
+    return ESCAPE.sub(lambda match: escaped_char(match[0]) or match[0], raw) if "\\" in raw else raw
+
+
+def printable(text: str) -> str:
+    """`text` with its control and bidirectional characters escaped."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else _SPELLINGS.get(c) or f"\\u{{{ord(c):x}}}" for c in text)
+
+
+def quote(text: str) -> str:
+    """`text` as a Cedar string literal."""
+    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` bytes of `text`, ending in `...` if it was cut."""
+    if len(text) * 4 <= limit:
+        return text
+    data = text.encode(errors="replace")
+    return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig"
+
+
+@contextmanager
+def _opened(path: Path, name: str) -> Iterator[IO[str]]:
+    """The file as text, in which each byte that is not UTF-8 is a lone surrogate."""
+    try:
+        with path.open("rb") as file:
+            stream = file
+            if file.peek(2).startswith(b"\x1f\x8b"):
+                import gzip
+
+                stream = cast(io.BufferedReader, gzip.GzipFile(fileobj=file))
+            yield io.TextIOWrapper(stream, _encoding(stream.peek(4)), "surrogateescape")
+    except (UnicodeError, EOFError, zlib.error) as error:
+        raise InputError(f"{name}: the file is cut off or damaged: {error}") from None
+    except OSError as error:
+        raise StateError(f"cannot read {name}: {error.strerror or error}") from None
+
+
+def _require_unicode(text: str, name: str, first_line: int) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        line = first_line + text.count("\n", 0, error.start)
+        raise InputError(f"{name}:{line}: this line is not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_text(path: Path, name: str) -> str:
+    """A whole file in UTF-8, or in UTF-16 or UTF-32 with a byte-order mark; gzipped or not; with any line ends."""
+    with _opened(path, name) as file:
+        text = file.read(MAX_FILE_CHARS + 1)
+    if len(text) > MAX_FILE_CHARS:
+        raise InputError(f"{name}: the file is longer than the limit of {MAX_FILE_CHARS:,} characters")
+    _require_unicode(text, name, 1)
+    return text
+
+
+def read_lines(path: Path, name: str) -> Iterator[tuple[int, str]]:
+    """The lines of such a file that are not blank, stripped, with their numbers."""
+    number, rest = 0, ""
+    with _opened(path, name) as file:
+        while (block := file.read(1 << 18)) or rest:
+            text = rest + (block or "\n")
+            if not text.isascii():
+                _require_unicode(text, name, number + 1)
+            *lines, rest = text.split("\n")
+            if len(lines[0] if lines else rest) > MAX_LINE_CHARS:
+                raise InputError(f"{name}:{number + 1}: the line is over the limit of {MAX_LINE_CHARS:,} characters")
+            for line in lines:
+                number += 1
+                if stripped := line.strip():
+                    yield number, stripped

@@ -1,0 +1,138 @@
+"""A rule's condition as one Python expression over the event `e`, its frame `f` and the provided values `given`.
+
+The expression is optimistic. It gives Cedar's answer or it raises some exception, upon which the interpreter judges the
+rule. So it must never return where Cedar would raise, but it need not raise the right error, or only when Cedar does.
+"""
+
+import itertools
+from collections.abc import Callable
+
+from ingest.extensions import CONSTRUCTORS
+from ingest.schema import Action
+from ingest.values import Entity, key, set_of
+from rules import terms as t
+from rules.builtins import BUILTINS, ORDERINGS, TAKES_WORLD, EvaluationError, World, attribute, expect, has
+from rules.incremental.code import Code, tuple_of
+from rules.incremental.emit_clauses import call, like_test
+from rules.incremental.guards import constants, membership
+
+_MAX_DEPTH = 24  # Python's parser has limits of its own. A deeper rule is left to the interpreter.
+_SCOPE = {name: f"e.{name}" for name in ("principal", "action", "resource", "context")}
+_OPERATORS = {name: name for name in ("==", "!=", *ORDERINGS)}
+_NOT_BOOLEAN = {"+", "-", "*", "neg", "getTag", "offset", "durationSince", *CONSTRUCTORS}
+
+Typed = tuple[str, type | None]
+
+
+def _depth(term: t.Term) -> int:
+    return 1 + max(map(_depth, t.operands(term)), default=0)
+
+
+def _decline() -> None:
+    raise NotImplementedError
+
+
+class CedarEmitter:
+    def __init__(self, code: Code, actions: dict[Entity, Action], leaf: Callable[[str], str]) -> None:
+        self._code = code
+        self._leaf = leaf
+        self._world = f"World(e.entities, {code.constant(actions)})"
+        code.globals.update(World=World, attribute=attribute, has=has, expect=expect, decline=_decline)
+        code.globals.update(key=key, set_of=set_of, Entity=Entity)
+
+    def condition(self, condition: t.All) -> str:
+        return self._as(condition, bool) if _depth(condition) <= _MAX_DEPTH else "decline()"
+
+    def _as(self, term: t.Term, needed: type) -> str:
+        text, found = self._emit(term)
+        if found is needed:
+            return text
+        local = self._code.name("t")
+        return f"({local} if ({local} := {text}).__class__ is {needed.__name__} else decline())"
+
+    def _key(self, term: t.Term) -> str:
+        local = self._code.name("t")
+        return f"({local} if ({local} := {self._emit(term)[0]}).__class__ is str else key({local}))"
+
+    def _one_of(self, subject: t.Term, choices: list[object]) -> str:
+        return f"({self._key(subject)} in {self._code.constant(frozenset(choices))})"
+
+    def _alternatives(self, operands: tuple[t.Term, ...]) -> list[str]:
+        """Neighbours that compare one path with literals become one lookup in a set."""
+        texts = []
+        tests = [(operand, membership(operand)) for operand in operands]
+        for path, run in itertools.groupby(tests, lambda test: test[1] and t.scope_path(test[1][0])):
+            members = list(run)
+            found = [test for _, test in members if test]
+            if path and len(found) > 2:
+                texts.append(self._one_of(found[0][0], [choice for _, choices in found for choice in choices]))
+            else:
+                texts += [self._as(operand, bool) for operand, _ in members]
+        return texts
+
+    def _emit(self, term: t.Term) -> Typed:
+        constant = self._code.constant
+        match term:
+            case t.Literal(value):
+                return constant(value), type(value)
+            case t.Scope(name):
+                return _SCOPE[name], dict if name == "context" else Entity
+            case t.Attribute(base, name) if (t.scope_path(base) or ("",))[0] == "context":
+                return f"{self._emit(base)[0]}[{constant(name)}]", None
+            case t.Attribute(base, name):
+                return call("attribute", self._emit(base)[0], constant(name), self._world), None
+            case t.Has(base, (name,)) if (t.scope_path(base) or ("",))[0] == "context":
+                return f"({constant(name)} in {self._as(base, dict)})", bool
+            case t.Has(base, path):
+                return call("has", self._emit(base)[0], constant(path), self._world), bool
+            case t.Like(subject, pattern):
+                return f"({like_test(self._code, self._emit(subject)[0], pattern)})", bool
+            case t.Is(base, name, container):
+                local = self._code.name("t")
+                inside = (
+                    f" and {constant(BUILTINS['in'])}({local}, {self._emit(container)[0]}, {self._world})"
+                    if container
+                    else ""
+                )
+                return f"(({local} := {self._as(base, Entity)}).type == {constant(name)}{inside})", bool
+            case t.If(condition, then, otherwise):
+                (yes, yes_type), (no, no_type) = self._emit(then), self._emit(otherwise)
+                return f"({yes} if {self._as(condition, bool)} else {no})", yes_type if yes_type is no_type else None
+            case t.All(operands):
+                return f"({' and '.join(self._as(operand, bool) for operand in operands) or 'True'})", bool
+            case t.Any(operands):
+                return f"({' or '.join(self._alternatives(operands))})", bool
+            case t.MakeSet(operands):
+                if (members := constants(operands)) is not None:
+                    return constant(frozenset(members)), frozenset
+                return f"set_of({tuple_of(self._emit(operand)[0] for operand in operands)})", frozenset
+            case t.MakeRecord(names, operands):
+                pairs = (f"{constant(name)}: {self._emit(item)[0]}" for name, item in zip(names, operands, strict=True))
+                return "{" + ", ".join(pairs) + "}", dict
+            case t.Holds(predicate):
+                return self._leaf(predicate), bool
+            case t.Provided(text):
+                return f"given[{constant(text)}]", None
+            case t.Apply(name, operands):
+                return self._apply(name, operands)
+
+    def _apply(self, name: str, operands: tuple[t.Term, ...]) -> Typed:
+        match name, operands:
+            case "!", (operand,):
+                return f"(not {self._as(operand, bool)})", bool
+            case "==" | "!=", (t.Literal(value), other) | (other, t.Literal(value)):
+                # Python's equality is Cedar's, except that True and False equal 1 and 0.
+                left, right = (self._key(other), key(value)) if value in (0, 1) else (self._emit(other)[0], value)
+                return f"({left} {_OPERATORS[name]} {self._code.constant(right)})", bool
+            case _, (t.Literal(int()), _) | (_, t.Literal(int())) if name in ORDERINGS:
+                return f"({self._as(operands[0], int)} {_OPERATORS[name]} {self._as(operands[1], int)})", bool
+            case "contains", (t.MakeSet(items), subject) if (choices := constants(items)) is not None:
+                return self._one_of(subject, list(choices)), bool
+            case _, (t.Literal(value),) if name in CONSTRUCTORS:
+                try:
+                    return self._emit(t.Literal(BUILTINS[name](value)))
+                except EvaluationError:
+                    return "decline()", None
+        arguments = [self._emit(operand)[0] for operand in operands] + [self._world] * (name in TAKES_WORLD)
+        boolean = name not in _NOT_BOOLEAN and not name.startswith("to")
+        return call(self._code.constant(BUILTINS[name]), *arguments), bool if boolean else None

@@ -1,0 +1,198 @@
+"""The windows. Each holds rows of events before the current one, by key.
+
+A lookup checks the time itself, so it is right however long ago the last `sweep` was. Sweeps only free memory.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from ingest.event import Event, Verdict
+from ingest.values import Key, Record
+
+Row = tuple[Any, ...]
+
+NEVER = (-2, float("-inf"), -2)
+"""What `Latest` and `Streaks` are asked to give for a key that they do not have."""
+
+
+class Frame(Struct, gc=False):
+    """One position in the history of one slice."""
+
+    event: Event
+    fields: Record
+    sign: int
+    """The number of the event's action and kind, or -1 if no pattern names them."""
+    time: int
+    position: int
+    slice: Key
+    visible: bool
+    verdict: Verdict | None
+
+
+class Store(Protocol):
+    keep: int
+    """For how many seconds a row can matter."""
+
+    def sweep(self, now: int) -> None: ...
+
+
+class Latest:
+    """The position and time at which each key last occurred."""
+
+    def __init__(self, keep: int = 0) -> None:
+        self.keep = keep
+        self.entries: dict[Key, tuple[int, ...]] = {}
+
+    def sweep(self, now: int) -> None:
+        cutoff, entries = now - self.keep, self.entries
+        for key in [key for key, entry in entries.items() if entry[1] < cutoff]:
+            del entries[key]
+        if not entries:
+            entries.clear()  # Gives back the table of a burst.
+
+
+class Streaks(Latest):
+    """As `Latest`, and the position since which the key has occurred at every one."""
+
+    def add(self, key: Key, frame: Frame) -> None:
+        last = self.entries.get(key, NEVER)
+        self.entries[key] = frame.position, frame.time, last[2] if last[0] == frame.position - 1 else frame.position
+
+
+class Tally:
+    """A running total for each key, over the last `keep` seconds."""
+
+    def __init__(self, keep: int) -> None:
+        self.keep = keep
+        self._totals: dict[Key, int] = {}
+        self._keys: deque[Key] = deque()
+        self._amounts: deque[int] = deque()
+        self._times: deque[int] = deque()
+
+    def add(self, key: Key, now: int, amount: int) -> None:
+        self._totals[key] = self._totals.get(key, 0) + amount
+        self._keys.append(key)
+        self._amounts.append(amount)
+        self._times.append(now)
+
+    def total(self, key: Key, now: int) -> int:
+        if self._times and self._times[0] < now - self.keep:
+            self.sweep(now)
+        return self._totals.get(key, 0)
+
+    def sweep(self, now: int) -> None:
+        cutoff, times, totals = now - self.keep, self._times, self._totals
+        while times and times[0] < cutoff:
+            times.popleft()
+            key = self._keys.popleft()
+            if total := totals.pop(key, 0) - self._amounts.popleft():
+                totals[key] = total
+
+
+class Timeline:
+    """The rows of one key, in order of position. Unlike the stores above, it can be asked about an earlier frame."""
+
+    __slots__ = ("_sums", "positions", "rows", "times")
+
+    def __init__(self) -> None:
+        self.positions: list[int] = []
+        self.times: list[int] = []
+        self.rows: list[Row] = []
+        self._sums: dict[int, list[int]] | None = None
+
+    def add(self, position: int, time: int, row: Row) -> None:
+        self.positions.append(position)
+        self.times.append(time)
+        self.rows.append(row)
+        self._sums = None
+
+    def drop_before(self, time: int) -> None:
+        if count := bisect_left(self.times, time):
+            del self.positions[:count], self.times[:count], self.rows[:count]
+            self._sums = None
+
+    def _within(self, frame: Frame, window: int) -> range | list[int]:
+        end = bisect_left(self.positions, frame.position)
+        return range(bisect_left(self.times, frame.time - window, 0, end), end)
+
+    def last(self, frame: Frame, window: int) -> int:
+        """The last position in the window before `frame`, or a number below -1."""
+        within = self._within(frame, window)
+        return self.positions[within[-1]] if within else NEVER[0]
+
+    def entries(self, frame: Frame, window: int) -> list[tuple[int, Row]]:
+        return [(self.positions[index], self.rows[index]) for index in self._within(frame, window)]
+
+    def earlier(self, frame: Frame, window: int) -> Iterable[Row]:
+        return map(self.rows.__getitem__, self._within(frame, window))
+
+    def previous(self, frame: Frame, window: int) -> list[Row]:
+        span = range(bisect_left(self.positions, frame.position - 1), bisect_left(self.positions, frame.position))
+        return [self.rows[index] for index in span if 0 <= frame.time - self.times[index] <= window]
+
+    def between(self, after: int, before: int) -> int:
+        return bisect_left(self.positions, before) - bisect_right(self.positions, after)
+
+    def total(self, frame: Frame, window: int, column: int | None) -> int:
+        within = self._within(frame, window)
+        if column is None or not within:
+            return len(within)
+        if isinstance(within, list):
+            return total_of(self.earlier(frame, window), column)
+        self._sums = self._sums or {}
+        if column not in self._sums:
+            amounts = (row[column] if type(row[column]) is int else 0 for row in self.rows)
+            self._sums[column] = list(accumulate(amounts, initial=0))
+        return self._sums[column][within.stop] - self._sums[column][within.start]
+
+    def refined(self, solve: Callable[..., Any], *arguments: Key) -> "Timeline":
+        """The timeline of what `solve` makes of each row: a set of rows, or whether the empty row holds."""
+        refined = type(self)()
+        seen: set[Row] = set()
+        for position, time, row in zip(self.positions, self.times, self.rows, strict=True):
+            if found := solve(*row, *arguments):
+                if not refined.positions or refined.positions[-1] != position:
+                    seen.clear()
+                for new in ((),) if found is True else found:
+                    if new not in seen:
+                        seen.add(new)
+                        refined.add(position, time, new)
+        return refined
+
+
+class UnorderedTimeline(Timeline):
+    """For a history whose time may go back."""
+
+    __slots__ = ()
+
+    def _within(self, frame: Frame, window: int) -> list[int]:
+        earlier = range(bisect_left(self.positions, frame.position))
+        return [index for index in earlier if 0 <= frame.time - self.times[index] <= window]
+
+
+class Timelines:
+    def __init__(self, ordered: bool) -> None:
+        self.keep = 0
+        self.entries: dict[Key, Timeline] = {}
+        self._new = Timeline if ordered else UnorderedTimeline
+
+    def add(self, key: Key, frame: Frame, row: Row) -> None:
+        timeline = self.entries.get(key)
+        if timeline is None:
+            timeline = self.entries[key] = self._new()
+        timeline.add(frame.position, frame.time, row)
+
+    def sweep(self, now: int) -> None:
+        for key, timeline in list(self.entries.items()):
+            timeline.drop_before(now - self.keep)
+            if not timeline.rows:
+                del self.entries[key]
+
+
+def total_of(rows: Iterable[Row], column: int) -> int:
+    return sum(row[column] for row in rows if type(row[column]) is int)

@@ -1,0 +1,142 @@
+"""Events in, decisions out.
+
+`decide` changes nothing, so a caller can record the decision before it calls `commit`. Whatever goes wrong on the way
+to a verdict, the verdict is a denial.
+"""
+
+from collections.abc import Callable
+from typing import Literal, Protocol, TypeAlias
+
+from msgspec import Struct
+
+from ingest.conform import entity_data_mismatches
+from ingest.event import Event, Verdict
+from ingest.schema import Reference
+from ingest.values import Entity, Record, Value, set_of
+from rules.interpret import Failure, Results
+from rules.program import Argument, Call, Program
+
+Engine: TypeAlias = Literal["incremental", "pydatalog"]
+ENGINES: tuple[Engine, ...] = ("incremental", "pydatalog")
+
+Provide: TypeAlias = "Callable[[Call, list[list[Value | None]]], Value]"
+"""Runs a call, given the arguments of each of its steps, or raises `ProviderError`."""
+
+_NOTHING_PROVIDED: Record = {}
+_MAX_REMEMBERED = 10_000
+
+
+class ProviderError(Exception):
+    pass
+
+
+class Evaluator(Protocol):
+    def evaluate(self, event: Event, provided: Record) -> Results:
+        """Judge every rule at `event`, as if it came next in the history and had no verdict."""
+
+    def commit(self, event: Event, verdict: Verdict | None) -> None:
+        """Append `event` to the history."""
+
+
+class Decision(Struct, frozen=True, eq=False):
+    verdict: Verdict
+    cause: str
+    rules: tuple[int, ...] = ()
+    """The positions of the rules that determined the verdict."""
+    errors: tuple[str, ...] = ()
+    provided: Record | None = None
+
+
+def _fault(message: str, provided: Record | None = None) -> Decision:
+    return Decision("deny", "internal_fault", (), (message,), provided)
+
+
+def _value(argument: Argument, event: Event) -> "Value | None":
+    if isinstance(argument, tuple):
+        return set_of(value for item in argument if (value := _value(item, event)) is not None)
+    return argument.resolve(event) if isinstance(argument, Reference) else argument.value
+
+
+def _no_providers(call: Call, arguments: "list[list[Value | None]]") -> Value:
+    raise ProviderError("it has no implementation")
+
+
+class Monitor:
+    """Time must not go back from one event to the next, unless `ordered` is false, which keeps every event."""
+
+    def __init__(
+        self,
+        program: Program,
+        engine: Engine = "incremental",
+        provide: Provide = _no_providers,
+        *,
+        skip_errors: bool = False,
+        ordered: bool = True,
+    ) -> None:
+        evaluator: Evaluator
+        if engine == "pydatalog":
+            from rules.datalog import DatalogEvaluator
+
+            evaluator = DatalogEvaluator(program, ordered)
+        else:
+            from rules.incremental import IncrementalEvaluator
+
+            evaluator = IncrementalEvaluator(program, ordered)
+        self.program = program
+        self.commit = evaluator.commit
+        self._evaluate = evaluator.evaluate
+        self._provide = provide
+        self._skip_errors = skip_errors
+        self._has_calls = bool(program.calls)
+        self._decisions: dict[Results, Decision] = {}
+        self._calls: dict[Entity | None, list[Call]] = {}
+
+    def decide(self, event: Event) -> Decision:
+        if event.fault or event.principal is None or event.resource is None:
+            return _fault(event.fault or "the request needs a principal and a resource")
+        if event.entities and (mismatch := next(entity_data_mismatches(event.entities, self.program.schema), None)):
+            return _fault(f"entity data: {mismatch.message}")
+        if self._has_calls:
+            return self._decide_with_providers(event)
+        results = self._evaluate(event, _NOTHING_PROVIDED)
+        decision = self._decisions.get(results)
+        if decision is None:
+            decision = self._combine(results)
+            if len(self._decisions) < _MAX_REMEMBERED:
+                self._decisions[results] = decision
+        return decision
+
+    def _decide_with_providers(self, event: Event) -> Decision:
+        action = event.action if event.action in self.program.schema.actions else None
+        if action not in self._calls:
+            rules = (
+                rule for rule in self.program.rules if not action or rule.actions is None or action in rule.actions
+            )
+            used = {index for rule in rules for index in rule.calls}
+            self._calls[action] = [call for call in self.program.calls if call.index in used or call.output is None]
+        recorded = event.recorded.provided if event.recorded and event.recorded.provided else _NOTHING_PROVIDED
+        provided: Record = {}
+        for call in self._calls[action]:
+            try:
+                if call.output is None:
+                    raise ProviderError("it is not declared")
+                if call.text in recorded:
+                    provided[call.text] = recorded[call.text]
+                else:
+                    arguments = [[_value(argument, event) for argument in step.arguments] for step in call.steps]
+                    provided[call.text] = self._provide(call, arguments)
+            except ProviderError as error:
+                return _fault(f"the provider call `{call.text}` failed: {error}", provided)
+        return self._combine(self._evaluate(event, provided), provided)
+
+    def _combine(self, results: Results, provided: Record | None = None) -> Decision:
+        rules = self.program.rules
+        held = sorted(result for result in results if isinstance(result, int))
+        failures = sorted((result for result in results if isinstance(result, Failure)), key=lambda found: found.rule)
+        errors = tuple(f"error while evaluating policy `{rules[found.rule].id}`: {found.message}" for found in failures)
+        if forbids := tuple(index for index in held if rules[index].effect == "forbid"):
+            return Decision("deny", "forbidden", forbids, errors, provided)
+        broken = tuple(found.rule for found in failures if rules[found.rule].effect == "forbid")
+        if broken and not self._skip_errors:
+            return Decision("deny", "internal_fault", broken, errors, provided)
+        return Decision("allow" if held else "deny", "permitted" if held else "no_match", tuple(held), errors, provided)

@@ -1,0 +1,69 @@
+"""Which past events can still affect a decision, and which fields a policy reads.
+
+A monitor that is fed the events which its program needs, and any others besides, decides as if it had seen them all.
+"""
+
+from collections import Counter
+
+from ingest.log.need import Need
+from ingest.values import Entity, Path
+from rules import program as p
+from rules.simplify import Simplified
+
+
+def fields_read(program: p.Program) -> set[Path]:
+    fields = (item for clause in program.clauses.values() for item in clause.body if isinstance(item, p.Field))
+    return {field.path for field in fields if field.path} | {pin.field for pin in program.schema.keys}
+
+
+def needs(program: p.Program) -> list[Need]:
+    simplified = Simplified(program)
+    found: dict[Need, None] = {}
+    for name, reach in simplified.reach.items():
+        for literal in simplified.clauses[name].body:
+            if not isinstance(literal, p.Temporal):
+                continue
+            if isinstance(literal, p.Previous) or (isinstance(literal, p.Since) and not literal.negated):
+                found[Need(reach + literal.window)] = None  # Any event at all changes these.
+                continue
+            for atom in p.atoms(literal):
+                found[_need(simplified, atom, reach + literal.window, reach == 0, program)] = None
+    return list(found)
+
+
+def _need(simplified: Simplified, atom: p.Atom, seconds: int, only_now: bool, program: p.Program) -> Need:
+    clause = simplified.clauses[atom.predicate]
+    happened = next((literal for literal in clause.body if isinstance(literal, p.Happened)), None)
+    if happened is None:
+        return Need(seconds)
+    fields = [literal for literal in clause.body if isinstance(literal, p.Field)]
+    paths = {field.value: field.path for field in fields if isinstance(field.value, p.Var) and field.path}
+    likes = [item for item in clause.body if isinstance(item, p.Matches) and item.value in paths]
+    equals: list[tuple[Path, str]] = []
+    verdict, distinguishing = None, [pin.field for pin in program.schema.keys]
+    uses = Counter([*clause.head, *(v for item in clause.body if item not in likes for v in p.variables(item))])
+    present = []
+    for field in fields:
+        match field:
+            case p.Field(p.VERDICT, p.Const(str(text))):
+                verdict = text
+            case p.Field(path, p.Const(str(text) | Entity(_, text))) if path:
+                equals.append((path, text))
+            case p.Field(path, p.Var() as variable) if path and uses[variable] == 1:
+                present.append(path)
+            case p.Field(path) if path:
+                distinguishing.append(path)
+    # Of events that this clause cannot tell apart, only the last matters, unless earlier times are asked about.
+    timeless = all(
+        isinstance(item, p.Happened | p.Visible | p.Field) or simplified.is_pure(item) for item in clause.body
+    )
+    return Need(
+        seconds,
+        happened.action,
+        happened.kind,
+        verdict,
+        tuple(equals),
+        tuple((paths[like.value], like.pattern) for like in likes if isinstance(like.value, p.Var)),
+        tuple(present),
+        tuple(distinguishing) if only_now and timeless else None,
+    )

@@ -1,0 +1,216 @@
+"""A policy as a stratified, non-recursive Datalog program.
+
+Every predicate holds *at a position* in the history, which is its implicit first argument. It has one clause, which
+refers only to predicates defined before it. A clause's body can be evaluated from left to right.
+
+Variables hold the keys of values (see `ingest.values`), timepoints, or `MISSING`.
+"""
+
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal as OneOf
+from typing import TypeAlias, TypeVar
+
+from msgspec import Struct, structs
+
+from ingest.schema import Reference, Schema, Type
+from ingest.values import Entity, Key, Path
+from rules import terms
+
+
+class Absent(enum.Enum):
+    MISSING = "missing"
+    __hash__ = object.__hash__
+
+
+MISSING = Absent.MISSING
+"""What a request has where it has no value. No field holds it, and no comparison with it is true."""
+
+VERDICT: Path = ()
+"""The path at which `Field` finds the verdict of an earlier decision event."""
+
+
+class Var(Struct, frozen=True, order=True):
+    number: int
+
+
+class Const(Struct, frozen=True):
+    key: Key
+
+
+class Happened(Struct, frozen=True):
+    action: Entity
+    kind: str
+
+
+class Visible(Struct, frozen=True):
+    """The event agrees with the request on every key pin."""
+
+
+class Field(Struct, frozen=True):
+    path: Path
+    value: Var | Const
+
+
+class Position(Struct, frozen=True):
+    """The timepoint of this position: a tuple of one integer, so that it equals no value."""
+
+    value: Var
+
+
+class Asked(Struct, frozen=True):
+    """A value of the request being decided, whichever position this is."""
+
+    reference: Reference
+    value: Var
+
+
+class Compare(Struct, frozen=True):
+    """`==` also gives one side the other's value. An ordering holds only between Longs."""
+
+    operator: str
+    left: Var | Const
+    right: Var | Const
+
+
+class Matches(Struct, frozen=True):
+    value: Var | Const
+    pattern: tuple[str, ...]
+
+
+class Atom(Struct, frozen=True):
+    predicate: str
+    arguments: tuple[Var, ...]
+    """No variable is here twice."""
+
+
+class Not(Struct, frozen=True):
+    atom: Atom
+
+
+class Formerly(Struct, frozen=True):
+    """`atom` holds at this or an earlier visible position, at most `window` seconds ago."""
+
+    window: int
+    atom: Atom
+
+
+class Previous(Struct, frozen=True):
+    """`atom` holds at the last visible position before this one, which is at most `window` seconds ago."""
+
+    window: int
+    atom: Atom
+
+
+class Since(Struct, frozen=True):
+    """As `Formerly`, and at every visible position after that one, `left` holds (or, if `negated`, does not)."""
+
+    window: int
+    atom: Atom
+    left: Atom
+    negated: bool
+
+
+class Aggregate(Struct, frozen=True):
+    """The number of different rows of `over` for which `atom` holds, or the total of their Longs in `summed`."""
+
+    result: Var
+    over: tuple[Var, ...]
+    atom: Atom
+    summed: Var | None
+
+
+Temporal: TypeAlias = Formerly | Previous | Since
+Literal: TypeAlias = Happened | Visible | Field | Position | Asked | Compare | Matches | Not | Temporal | Aggregate
+
+
+class Clause(Struct, frozen=True):
+    """Its variables are numbered from 0, and the first `arity` of them are the head's."""
+
+    arity: int
+    body: tuple[Literal, ...]
+
+    @property
+    def head(self) -> tuple[Var, ...]:
+        return tuple(map(Var, range(self.arity)))
+
+
+class Rule(Struct, frozen=True):
+    effect: OneOf["permit", "forbid"]
+    actions: frozenset[Entity] | None
+    """None stands for every action."""
+    condition: terms.All
+    id: str
+    description: str | None
+    calls: tuple[int, ...]
+
+
+Argument: TypeAlias = "terms.Literal | Reference | tuple[Argument, ...]"
+
+
+class Step(Struct, frozen=True):
+    name: str
+    arguments: tuple[Argument, ...]
+
+
+class Call(Struct, frozen=True):
+    """A call to an information provider, and then to each of its methods."""
+
+    index: int
+    text: str
+    steps: tuple[Step, ...]
+    output: Type | None
+    """None if the provider or a method is not declared."""
+
+
+class Program(Struct, frozen=True):
+    rules: tuple[Rule, ...]
+    clauses: dict[str, Clause]
+    calls: tuple[Call, ...]
+    schema: Schema
+    provider_enums: dict[str, tuple[str, ...]]
+
+
+L = TypeVar("L", bound=Literal | Atom)
+
+
+def atoms(literal: Literal) -> tuple[Atom, ...]:
+    if isinstance(literal, Since):
+        return literal.atom, literal.left
+    return (literal.atom,) if isinstance(literal, Not | Formerly | Previous | Aggregate) else ()
+
+
+def variables(literal: Literal) -> tuple[Var, ...]:
+    """Those that `literal` shares with the rest of its clause."""
+    if isinstance(literal, Aggregate):
+        return (*(variable for variable in literal.atom.arguments if variable not in literal.over), literal.result)
+    own = [field for field in structs.astuple(literal) if isinstance(field, Var)]
+    return tuple(dict.fromkeys(own + [variable for atom in atoms(literal) for variable in atom.arguments]))
+
+
+def renamed(literal: L, rename: Callable[[Var], Var]) -> L:
+    def change(field: object) -> object:
+        if isinstance(field, tuple):
+            return tuple(map(change, field))
+        return rename(field) if isinstance(field, Var) else renamed(field, rename) if isinstance(field, Atom) else field
+
+    return type(literal)(*map(change, structs.astuple(literal)))  # type: ignore[arg-type]
+
+
+class Predicates:
+    """The clauses of a program under construction. Those that differ only in their variables' names are one."""
+
+    def __init__(self) -> None:
+        self.clauses: dict[str, Clause] = {}
+        self._names: dict[Clause, str] = {}
+
+    def define(self, body: Sequence[Literal], outer: Iterable[Var]) -> Atom:
+        """An atom that means `body`. Its arguments are the variables of `outer` that the body mentions."""
+        shared = set(outer)
+        arguments = tuple(dict.fromkeys(v for literal in body for v in variables(literal) if v in shared))
+        names = {variable: Var(number) for number, variable in enumerate(arguments)}
+        canonical = tuple(renamed(literal, lambda old: names.setdefault(old, Var(len(names)))) for literal in body)
+        clause = Clause(len(arguments), canonical)
+        name = self._names.setdefault(clause, f"p{len(self._names)}")
+        self.clauses[name] = clause
+        return Atom(name, arguments)

@@ -1,0 +1,71 @@
+"""An analyst's query over a state directory.
+
+Three things keep it from altering anything: the log is attached read-only, DuckDB may touch no other file, and only
+a query is accepted. The last matters too, since DuckDB lets `COPY` write over a file that it has attached.
+"""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from ingest.errors import InputError
+from ingest.log.reader import history
+from ingest.log.store import Connection
+from ingest.log.views import CREATE_VIEWS, VIEWS
+
+MAX_QUERY_CHARS = 1_000_000
+
+_EXPLAIN = re.compile(r"\s*EXPLAIN(\s+ANALYZE)?\s", re.IGNORECASE)
+_LOCK_DOWN = "SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true;"
+
+
+def _require_query(connection: Connection, query: str) -> None:
+    if len(query) > MAX_QUERY_CHARS:
+        raise InputError(f"the query is longer than the limit of {MAX_QUERY_CHARS:,} characters")
+    connection.extract_statements(query)  # So that a syntax error quotes the query as it was written.
+    explained = query[prefix.end() :] if (prefix := _EXPLAIN.match(query)) else query
+    kinds = [statement.type.name for statement in connection.extract_statements(explained)]
+    if len(kinds) != 1:
+        raise InputError(f"expected one SQL query, and found {len(kinds)} statements")
+    # DuckDB calls whatever has a PIVOT in it MULTI, even a COPY, so there the first word decides.
+    if kinds[0] == "MULTI" and re.match(r"\s*(PIVOT|SELECT|FROM)\b", explained, re.IGNORECASE):
+        return
+    if kinds[0] != "SELECT":
+        raise InputError(f"the log is read-only, so only a query can run here, and this is {kinds[0]}")
+
+
+class Result:
+    """A query that has been accepted. It runs when one of the two methods is called."""
+
+    def __init__(self, connection: Connection, query: str) -> None:
+        self._connection, self._query = connection, query
+
+    def rows(self) -> tuple[list[tuple[str, bool]], Iterator[tuple[Any, ...]]]:
+        """Each column's name and whether it holds JSON text, and the rows."""
+        cursor = self._connection.execute(self._query)
+        columns = [(column[0], str(column[1]) == "JSON") for column in cursor.description or ()]
+        return columns, (row for batch in iter(lambda: cursor.fetchmany(4096), []) for row in batch)
+
+    def batches(self) -> Any:
+        return self._connection.sql(self._query).to_arrow_reader(122_880)
+
+
+@contextmanager
+def run_query(state: Path, query: str, waiting: Callable[[str], None] | None = None) -> Iterator[Result]:
+    """The query, over every event that had been answered when this was called."""
+    with (
+        tempfile.TemporaryDirectory(prefix="enforcer-sql-") as spill,
+        history(state, waiting=waiting, temp_directory=spill) as connection,
+    ):
+        connection.execute(CREATE_VIEWS + _LOCK_DOWN)
+        try:
+            _require_query(connection, query)
+            yield Result(connection, query)
+        except (duckdb.Error, UnicodeError) as error:
+            hint = f"\nThe views are: {', '.join(VIEWS)}." if "Table with name" in str(error) else ""
+            raise InputError(f"{error}{hint}") from None

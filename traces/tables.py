@@ -1,0 +1,96 @@
+"""A query's result as a table, CSV, JSON or Parquet. What an agent wrote stays text in each of them."""
+
+import csv
+import datetime as dt
+import decimal
+import io
+import json
+import unicodedata
+from collections.abc import Callable
+from typing import IO
+
+import msgspec
+
+from ingest.text import printable
+from traces.sql import Result
+
+MAX_TABLE_ROWS = 10_000
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case str() | int() | float() | decimal.Decimal() | dt.date() if not isinstance(value, bool):
+            return str(value)
+        case bytes():
+            return value.hex()
+    return _encode(value).decode()
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def _table(result: Result, out: IO[bytes]) -> None:
+    """The widths are those of the first rows, so that a long result need not be held."""
+    columns, values = result.rows()
+    rows = ([printable(_cell(value)) for value in row] for row in values)
+    names = [printable(name) for name, _ in columns]
+    first = [row for _, row in zip(range(MAX_TABLE_ROWS), rows, strict=False)]
+    widths = [max(map(_width, column)) for column in zip(names, *first, strict=True)]
+    for part in ([names, ["-" * width for width in widths]], first, rows):
+        for row in part:
+            padded = (text + " " * (width - _width(text)) for text, width in zip(row, widths, strict=True))
+            out.write("  ".join(padded).rstrip().encode() + b"\n")
+
+
+def _csv_cell(value: object, terminal: bool) -> str:
+    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+    text = "'" + value if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else _cell(value)
+    return printable(text) if terminal else text
+
+
+def _csv(result: Result, out: IO[bytes]) -> None:
+    columns, rows = result.rows()
+    text, terminal = io.TextIOWrapper(out, "utf-8", newline=""), out.isatty()
+    writer = csv.writer(text)
+    writer.writerow(_csv_cell(name, terminal) for name, _ in columns)
+    writer.writerows([_csv_cell(value, terminal) for value in row] for row in rows)
+    text.detach()
+
+
+def _json(result: Result, out: IO[bytes]) -> None:
+    columns, rows = result.rows()
+    names: dict[str, bool] = {}
+    for name, is_json in columns:
+        while name in names:
+            name += "_1"
+        names[name] = is_json
+    separator, terminal = b"[\n", out.isatty()
+    for row in rows:
+        pairs = zip(names.items(), row, strict=True)
+        line = _encode({name: msgspec.Raw(value) if raw and value else value for (name, raw), value in pairs})
+        out.write(separator + (json.dumps(json.loads(line)).encode() if terminal else line))
+        separator = b",\n"
+    out.write(b"[]\n" if separator == b"[\n" else b"\n]\n")
+
+
+def _parquet(result: Result, out: IO[bytes]) -> None:
+    import pyarrow.parquet
+
+    batches = result.batches()
+    with pyarrow.parquet.ParquetWriter(out, batches.schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+WRITERS: dict[str, Callable[[Result, IO[bytes]], None]] = {
+    "table": _table,
+    "csv": _csv,
+    "json": _json,
+    "parquet": _parquet,
+}
