@@ -70,7 +70,7 @@ def _present(condition: Node, truth: bool = True) -> set[Reference]:
             return {Reference(start.root, start.path + path[: length + 1]) for length in range(len(path))}
         case tree.Operation(_, "!", (operand,)):
             return _present(operand, not truth)
-        case tree.Chain(_, operator, operands):
+        case tree.Chain(_, operator, operands) if operands:
             each = [_present(operand, truth) for operand in operands]
             return set.union(*each) if (operator == "&&") == truth else set.intersection(*each)
     return set()

@@ -197,7 +197,7 @@ def read_entities(data: list[Any], schema: Schema) -> Entities:
         declared = schema.entity_types.get(entity.type)
         tag_type = declared.tags if declared else None
         types = declared.attributes if declared else RecordOf()
-        tag_types = RecordOf(dict.fromkeys(tags, tag_type) if tag_type else {})  # type: ignore[arg-type]
+        tag_types = RecordOf(dict.fromkeys(tags, tag_type) if tag_type else {})
         entities[entity] = EntityData(
             _record(types, "", schema)(attributes, []),  # type: ignore[arg-type]
             frozenset(parents),

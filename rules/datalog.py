@@ -35,6 +35,10 @@ def _literal(name: str, *values: Any) -> Any:
     return engine.Literal(name, list(map(_term, values)))
 
 
+def _absent(name: str, *values: Any) -> Any:
+    return _literal(f"~{name}", *values)
+
+
 def _clause(head: Any, *body: Any) -> Any:
     return engine.assert_(engine.Clause(head, list(body)))
 
@@ -60,12 +64,14 @@ class DatalogEvaluator:
         self._names = (f"n{number}" for number in itertools.count())
         self._fields: dict[Path, str] = {}
         self._signatures: dict[p.Happened, str] = {}
-        self._history: deque[tuple[int, list[Any]]] = deque()
+        self._history: deque[list[Any]] = deque()
+        self._times: dict[int, int] = {}
         self._next = 0
         self._totals: dict[Row, int] = {}
         self._horizon = self._longest_horizon() if ordered else float("inf")
         self._logic = Logic()
-        self._define_time()
+        engine.insert(engine.Pred("result", 3))
+        self._define_visible()
         for name, clause in program.clauses.items():
             self._define_predicate(name, clause)
         for index, rule in enumerate(program.rules):
@@ -86,10 +92,11 @@ class DatalogEvaluator:
     def commit(self, event: Event, verdict: Verdict | None) -> None:
         self._enter()
         now = event.time // SECOND
-        self._history.append((now, self._assert(event, verdict)))
+        self._history.append(self._assert(event, verdict))
         self._next += 1
-        while self._history and now - self._history[0][0] > self._horizon:
-            for fact in self._history.popleft()[1]:
+        while self._history and now - self._times[oldest := self._next - len(self._history)] > self._horizon:
+            del self._times[oldest]
+            for fact in self._history.popleft():
                 engine.retract(fact)
 
     def _enter(self) -> None:
@@ -99,7 +106,8 @@ class DatalogEvaluator:
 
     def _assert(self, event: Event, verdict: Verdict | None) -> list[Any]:
         at = self._next
-        facts = [_literal("time", at, event.time // SECOND)]
+        self._times[at] = event.time // SECOND
+        facts = [_literal("position", at)]
         if (event.action, event.kind) in self._program.schema.signatures:
             facts.append(_literal("declared", at))
         if name := self._signatures.get(p.Happened(event.action, event.kind)):
@@ -153,22 +161,26 @@ class DatalogEvaluator:
     def _equal(self, left: Any, right: Any) -> Any:
         return self._builtin(lambda one, other: _compare("==", one, other), left, right)
 
-    def _define_time(self) -> None:
-        i, j, s, t, window = (self._fresh() for _ in range(5))
-        engine.insert(engine.Pred("result", 3))
-        in_slice = [_literal("declared", j)]
+    def _define_visible(self) -> None:
+        j = self._fresh()
+        in_slice = [_literal("declared" if self._program.schema.keys else "position", j)]
         for pin in self._program.schema.keys:
             logged = self._fresh()
             in_slice += [self._field(pin.field, j, logged), self._asked(pin.source, logged)]
-        _clause(_literal("visible", j), *(in_slice if self._program.schema.keys else [_literal("time", j, t)]))
-        close = self._test(lambda i, j, s, t, window: j <= i and 0 <= s - t <= window, i, j, s, t, window)
-        _clause(
-            _literal("near", i, j, window),
-            _literal("time", i, s),
-            _literal("time", j, t),
-            close,
-            _literal("visible", j),
-        )
+        _clause(_literal("visible", j), *in_slice)
+
+    def _near(self, i: Any, j: Any, window: int) -> Any:
+        return self._test(lambda i, j: j <= i and 0 <= self._times[i] - self._times[j] <= window, i, j)
+
+    def _candidates(self, atom: p.Atom, j: Any) -> Any:
+        """A literal that follows from `atom` at `j`, and whose facts are few, to give `j` its values."""
+        clause = self._program.clauses[atom.predicate]
+        fields = [item for item in clause.body if isinstance(item, p.Field)]
+        for field in fields:
+            if isinstance(field.value, p.Var) and field.value in clause.head:
+                return self._field(field.path, j, atom.arguments[field.value.number])
+        happened = [item for item in clause.body if isinstance(item, p.Happened)]
+        return self._translate(happened[0], j)[0] if happened else _literal("position", j)
 
     def _before(self, at: int, _: Key) -> Iterable[Row]:
         earlier = range(at - 1, self._next - len(self._history) - 1, -1)
@@ -176,12 +188,8 @@ class DatalogEvaluator:
 
     def _define_predicate(self, name: str, clause: p.Clause) -> None:
         i = engine.Var("I")
-        # A query with the position free starts from the facts of one value of one field, if there is such a field.
-        fields = [item for item in clause.body if isinstance(item, p.Field) and item.path != p.VERDICT]
-        known = [field for field in fields if field.value in clause.head] or fields
-        first = self._field(known[0].path, i, known[0].value) if known else _literal("time", i, self._fresh())
         body = (part for literal in clause.body for part in self._translate(literal, i))
-        _clause(_literal(name, i, *clause.head), first, *body)
+        _clause(_literal(name, i, *clause.head), *body)
 
     def _translate(self, literal: p.Literal, i: Any) -> list[Any]:
         j = self._fresh()
@@ -201,32 +209,26 @@ class DatalogEvaluator:
             case p.Matches(value, pattern):
                 return [self._test(lambda text: isinstance(text, str) and like(text, pattern), value)]
             case p.Not(atom):
-                return [self._absent(atom.predicate, i, *atom.arguments)]
-            case p.Formerly(window, atom):
-                return [
-                    self._somewhere(
-                        literal, i, _literal(atom.predicate, j, *atom.arguments), _literal("near", i, j, window)
-                    )
-                ]
+                return [_absent(atom.predicate, i, *atom.arguments)]
+            case p.Formerly():
+                return [self._somewhere(literal, i, *self._earlier(literal, i, j))]
             case p.Previous(window, atom):
                 holds = _literal(atom.predicate, j, *atom.arguments)
-                return [self._builtin(self._before, i, j), _literal("near", i, j, window), holds]
-            case p.Since(window, atom, left, negated):
+                return [self._builtin(self._before, i, j), self._near(i, j, window), holds]
+            case p.Since(_, _, left, negated):
                 k, broken = self._fresh(), next(self._names)
-                fails = (
-                    _literal(left.predicate, k, *left.arguments)
-                    if negated
-                    else self._absent(left.predicate, k, *left.arguments)
-                )
                 between = self._builtin(lambda j, i, _: ((j, i, k) for k in range(j + 1, i + 1)), j, i, k)
-                _clause(_literal(broken, j, i, *left.arguments), between, _literal("visible", k), fails)
-                anchored = _literal(atom.predicate, j, *atom.arguments), _literal("near", i, j, window)
-                return [self._somewhere(literal, i, *anchored, self._absent(broken, j, i, *left.arguments))]
+                breaks = (_literal if negated else _absent)(left.predicate, k, *left.arguments)
+                _clause(_literal(broken, j, i, *left.arguments), between, _literal("visible", k), breaks)
+                unbroken = _absent(broken, j, i, *left.arguments)
+                return [self._somewhere(literal, i, *self._earlier(literal, i, j), unbroken)]
             case p.Aggregate():
                 return [self._aggregate(literal, i)]
 
-    def _absent(self, name: str, *values: Any) -> Any:
-        return _literal(f"~{name}", *values)
+    def _earlier(self, literal: p.Formerly | p.Since, i: Any, j: Any) -> list[Any]:
+        atom = literal.atom
+        holds = _literal(atom.predicate, j, *atom.arguments)
+        return [self._candidates(atom, j), self._near(i, j, literal.window), _literal("visible", j), holds]
 
     def _somewhere(self, literal: p.Literal, i: Any, *body: Any) -> Any:
         """`body` with the earlier position projected away, so that what follows runs once for each row."""
@@ -255,7 +257,7 @@ class DatalogEvaluator:
         body = [self._test(lambda asked: rule.actions is None or asked in rule.actions, action)]
         for name, truth in zip(names, truths, strict=True):
             _clause(_literal(f"truth_{name}", now, "true"), _literal(name, now))
-            _clause(_literal(f"truth_{name}", now, "false"), self._absent(name, now))
+            _clause(_literal(f"truth_{name}", now, "false"), _absent(name, now))
             body.append(_literal(f"truth_{name}", now, truth))
 
         def solve(_: Key, *values: str) -> list[Row]:

@@ -1,6 +1,6 @@
 """Random temporal policies and traces.
 
-Portable ones keep clear of what the reference, version 1.0.0, does differently from Dogwood 1.2: escapes, nulls, arrays,
+Portable ones avoid what the reference, version 1.0.0, does differently from Dogwood 1.2: escapes, nulls, arrays,
 ordered timepoints, and pins under other names. `tests/rules/test_dogwood_1_2.py` tests each of those directly.
 """
 

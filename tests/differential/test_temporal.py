@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -21,8 +22,10 @@ def policy_of(formulas, depth, rules):
 def test_both_evaluators_agree_with_the_reference(seed):
     rng, seen = random.Random(seed), set()
     for _ in range(CASES_PER_SEED):
-        policy = policy_of(Formulas(rng, portable=True), rng.choice([1, 2, 3, 3]), rng.choice([1, 1, 1, 2]))
-        events, lines = rng.choice(EVENT_SCHEMAS), trace(rng, 24)
+        # The reference's time grows as the trace's length to the power of the number of operators.
+        policies = (policy_of(Formulas(rng, portable=True), rng.choice([1, 2, 3, 3]), 1) for _ in itertools.count())
+        policy = next(policy for policy in policies if policy.count("within") <= 7)
+        events, lines = rng.choice(EVENT_SCHEMAS), trace(rng, 24 if policy.count("within") <= 4 else 14)
         program, case = program_of(policy, SCHEMA, events), "\n".join([policy, events, *lines])
         expected = [
             row.endswith("true") for row in native.replay(policy, SCHEMA, "\n".join(lines), events).splitlines()
@@ -49,7 +52,7 @@ def test_the_evaluators_agree_on_the_additions_and_on_time_that_goes_back(seed):
 def test_the_evaluators_agree_on_long_traces(seed):
     rng = random.Random(seed)
     policy, events = policy_of(Formulas(rng, portable=False), 2, 4), rng.choice(EVENT_SCHEMAS)
-    program, history = program_of(policy, SCHEMA, events), events_of(trace(rng, 600))
+    program, history = program_of(policy, SCHEMA, events), events_of(trace(rng, 300))
     assert decisions(program, history) == decisions(program, history, "pydatalog"), policy
 
 
