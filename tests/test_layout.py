@@ -1,0 +1,69 @@
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from importlib import metadata
+
+import pytest
+
+from tests.support import ROOT
+
+ORDER = ["ingest", "rules", "compiler", "traces", "enforcer"]
+
+
+def imports(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import, which this test cannot follow"
+                yield from ((path, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_a_package_imports_only_those_before_it(package):
+    forbidden = {*ORDER[ORDER.index(package) + 1 :], "tests", "dogwood"}
+    found = list(imports(package))
+    assert found
+    assert [(path, name) for path, name in found if name.split(".")[0] in forbidden] == []
+
+
+@pytest.mark.parametrize("package", ["rules", "compiler"])
+def test_the_core_touches_no_file_clock_or_socket(package):
+    banned = re.compile(r"(os|io|time|socket|pathlib|subprocess|sqlite3|duckdb|ingest\.log(?!\.need))\b")
+    assert [(path, name) for path, name in imports(package) if banned.match(name)] == []
+
+
+def modules_after(code):
+    script = f"import sys\ntry:\n {code}\nfinally: print(*sys.modules, file=sys.stderr)"
+    done = subprocess.run([sys.executable, "-I", "-c", script], capture_output=True, text=True, check=True)
+    return {name.split(".")[0] for name in done.stderr.split()}
+
+
+def test_the_client_imports_only_the_standard_library():
+    added = modules_after("from enforcer import Client, Decision, OutcomeError") - modules_after("pass")
+    assert added - sys.stdlib_module_names == {"enforcer"}
+
+
+def test_help_imports_only_click():
+    added = modules_after("from enforcer.cli import main; main(['--help'])") - modules_after("pass")
+    assert added - sys.stdlib_module_names == {"enforcer", "click"}
+
+
+def test_replaying_a_file_loads_neither_the_log_nor_pydatalog(write):
+    arguments = ["replay", str(write("p.dw", "permit();")), "--trace", str(write("t.log", '@1 A::"b"::request()'))]
+    loaded = modules_after(f"from enforcer.cli import main; main({arguments})")
+    assert "traces" in loaded
+    assert loaded.isdisjoint({"duckdb", "pyarrow", "pyDatalog", "aiohttp"})
+
+
+def test_every_dependency_is_pinned_to_the_installed_version():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+", line) for line in lines)
+    pins = dict(line.lower().split("==") for line in lines)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for requirement in project["dependencies"] + project["optional-dependencies"]["dev"]:
+        name = re.match(r"[\w-]+", requirement)[0].lower()
+        assert pins[name] == metadata.version(name)
