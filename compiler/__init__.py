@@ -10,6 +10,8 @@
 Each phase reports all that it can into one `diagnostics.Report`. Nothing here touches a file, a clock or a socket.
 """
 
+from contextlib import suppress
+
 from msgspec import Struct
 
 from compiler import binding, check_providers, lints, macros, scope, tree
@@ -79,14 +81,16 @@ def compile_policy(sources: Sources, home: str = "", portable: bool = False) -> 
 
 def _load(policy: Source, library: Source, providers: Providers, report: Report) -> list[tree.Rule]:
     """The rules that can run, expanded."""
-    shared = macros.definitions(parse_policy(library, report), report)
-    declarations = parse_policy(policy, report)
-    expander = macros.Expander(shared | macros.definitions(declarations, report))
+    defined: dict[str, tree.Macro | None] = {}
+    for source in (library, policy):
+        declarations, names = parse_policy(source, report)
+        defined |= dict.fromkeys(names) | macros.definitions(declarations, report)
+    expander = macros.Expander(defined)
     rules = []
     for rule in declarations:
         errors = report.errors
         if isinstance(rule, tree.Rule):
-            with report.catching():
+            with report.catching(), suppress(macros.Unusable):
                 expanded = expander.rule(rule)
                 binding.check_rule(expanded, report)
                 check_providers.refuse_scripts(expanded, providers, report)

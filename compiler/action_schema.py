@@ -1,5 +1,6 @@
 """Cedar's schema syntax: entity types, common types and actions, with every name resolved."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from ingest.values import Entity
 
 MAX_TYPE_SIZE = 100_000
 
+_RESERVED = re.compile(r"providers|.*__temporal_[0-9]+")
 _STARTS = ("entity", "action", "type", "namespace", "@")
 
 
@@ -180,6 +182,9 @@ class _Parser(Cursor):
             self.listed(part, "}", trailing_comma=True)
             if len(parties) != 2:
                 raise LoadError("`appliesTo` needs both a `principal` and a `resource`", start, code="schema")
+        if self.accept("attributes"):
+            self.expect("{")
+            self.expect("}", help="an action cannot have attributes")
         for span, name in names:
             action = Entity(_qualified(self.namespace, "Action"), name)
             _require_new(name, action in self.actions, span)
@@ -204,6 +209,8 @@ def _extent(resolved: Type, known: dict[int, tuple[int, int]]) -> tuple[int, int
 class _Resolver:
     def __init__(self, parsed: _Parser) -> None:
         self._parsed = parsed
+        self.action_types: dict[str, EntityType] = {}
+        """Those that are the type of an attribute."""
         self._common: dict[str, Type] = {}
         self._extents: dict[int, tuple[int, int]] = {}
 
@@ -226,6 +233,9 @@ class _Resolver:
                     self._common[name] = resolved
                 return self._common[name]
             if name in self._parsed.entities:
+                return EntityOf((name,))
+            if any(action.type == name for action in self._parsed.actions):
+                self.action_types[name] = EntityType()
                 return EntityOf((name,))
         if scalar := SCALARS.get(written.name.removeprefix("__cedar::")):
             return scalar
@@ -267,7 +277,9 @@ class _Resolver:
         ancestors: set[str] = set()
         pending = list(declared.parents)
         while pending:
-            name = self._entity_name(pending.pop())
+            name = self._entity_name(parent := pending.pop())
+            if self._parsed.entities[name].ids is not None:
+                raise LoadError(f"`{name}` is an enum, so nothing can be in it", parent.span, code="schema")
             if name not in ancestors:
                 ancestors.add(name)
                 pending += self._parsed.entities[name].parents
@@ -288,7 +300,10 @@ class _Resolver:
                 pending += self._parsed.actions[group].groups
         principal = EntityOf(tuple(map(self._entity_name, declared.principal)))
         resource = EntityOf(tuple(map(self._entity_name, declared.resource)))
-        return Action(principal, resource, self._record(declared.context, declared.span), frozenset(groups))
+        context = self._record(declared.context, declared.span)
+        if reserved := next(filter(_RESERVED.fullmatch, context.attributes), None):
+            raise LoadError(f"Dogwood reserves the context attribute `{reserved}`", declared.span, code="schema")
+        return Action(principal, resource, context, frozenset(groups))
 
 
 def parse_action_schema(source: Source, report: Report) -> Schema:
@@ -307,4 +322,5 @@ def parse_action_schema(source: Source, report: Report) -> Schema:
     for action, declared in parsed.actions.items():
         with report.catching():
             schema.actions[action] = resolver.action(action, declared)
+    schema.entity_types.update(resolver.action_types)
     return schema

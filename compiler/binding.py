@@ -15,6 +15,9 @@ def check_rule(rule: tree.Rule, report: Report) -> None:
     for node in tree.walk(rule):
         with report.catching():
             if isinstance(node, tree.Leaf):
+                for name in _undeclared(node.formula)[1:]:
+                    with report.catching():
+                        _term(name, frozenset(), aggregates=False)
                 _formula(node.formula, frozenset())
                 _gives(node.formula, frozenset())
             elif isinstance(node, tree.Step):
@@ -79,6 +82,8 @@ def _term(node: Node, declared: Names, aggregates: bool) -> None:
     match node:
         case tree.Name(_, name) if name not in declared:
             help = suggest(name, declared) or f"declare it, as in `exists ({spelling(name)}: String). ...`"
+            if name == "action":
+                help = 'a formula names an action in a pattern, as in `Action::"Read"::request{}`'
             raise _refuse(f"the variable `{spelling(name)}` is not declared", node, help)
         case tree.Aggregate(_, summed, binders, body):
             if not aggregates:
@@ -91,6 +96,11 @@ def _term(node: Node, declared: Names, aggregates: bool) -> None:
             raise _refuse("a formula cannot use an array", node, "write one `temporal { }` per value, joined by `||`")
         case _ if not isinstance(node, tree.TERMS):
             raise _refuse("expected a term: a literal, a variable, `*` or a path such as `context.input.path`", node)
+
+
+def _undeclared(formula: Node) -> list[tree.Name]:
+    well_formed = all(isinstance(binder.variable, tree.Name) for binder in tree.find(formula, tree.Binder))
+    return free(formula) if well_formed else []
 
 
 def free(node: Node) -> list[tree.Name]:

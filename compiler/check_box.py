@@ -30,20 +30,31 @@ def _actions(rule: tree.Rule) -> list[str]:
     return [action.id for action in named_actions(rule)] if rule.action else list(VERBS)
 
 
-def _input_field(node: Node) -> str | None:
-    match node.reference if isinstance(node, tree.Asked) else tree.reference_of(node):
-        case Reference("context", ("input", field)):
-            return field
-    return None
+def _variable_fields(rule: tree.Rule) -> dict[str, list[tuple[str, list[str]]]]:
+    found = defaultdict(list)
+    for pattern in tree.find(rule, tree.Pattern):
+        for constraint in pattern.constraints:
+            match constraint:
+                case tree.Constraint(_, ("input", str(field)), _, tree.Name(_, name)):
+                    found[name].append((field, [pattern.action.id]))
+    return found
 
 
 def _spellings(rule: tree.Rule) -> Iterator[_Spelling]:
-    actions = _actions(rule)
+    variables = _variable_fields(rule)
+
+    def of(subject: Node, pieces: tuple[str, ...], span: Span) -> list[_Spelling]:
+        match subject.reference if isinstance(subject, tree.Asked) else tree.reference_of(subject):
+            case Reference("context", ("input", field)):
+                return [_Spelling(field, pieces, span, _actions(rule))]
+        fields = variables.get(subject.name, []) if isinstance(subject, tree.Name) else []
+        return [_Spelling(field, pieces, span, actions) for field, actions in fields]
+
     for node in tree.walk(rule):
         pairs: list[tuple[Node, Node]] = []
         match node:
-            case tree.Like(span, subject, pattern) if field := _input_field(subject):
-                yield _Spelling(field, pattern, span, actions)
+            case tree.Like(span, subject, pattern):
+                yield from of(subject, pattern, span)
             case tree.Operation(_, "==" | "!=", (one, other)) | tree.Comparison(_, "==" | "!=", one, other):
                 pairs = [(one, other), (other, one)]
             case tree.Operation(_, "contains", (tree.SetLiteral(_, items), subject)):
@@ -56,12 +67,8 @@ def _spellings(rule: tree.Rule) -> Iterator[_Spelling]:
                         case tree.Constraint(_, ("input", str(name)), _, tree.Literal(span, str(text))):
                             yield _Spelling(name, (text,), span, [action.id])
         for subject, literal in pairs:
-            if (
-                (field := _input_field(subject))
-                and isinstance(literal, tree.Literal)
-                and isinstance(literal.value, str)
-            ):
-                yield _Spelling(field, (literal.value,), literal.span, actions)
+            if isinstance(literal, tree.Literal) and isinstance(literal.value, str):
+                yield from of(subject, (literal.value,), literal.span)
 
 
 def _under(text: str, home: str) -> bool:
@@ -130,6 +137,15 @@ def _check_rule(rule: tree.Rule, report: Report) -> None:
             report.warn("never-holds", message, pattern.kind_span)
 
 
+def _is_unconditional(rule: tree.Rule) -> bool:
+    named = (
+        literal.value for part in (rule.principal, rule.resource) if part for literal in tree.find(part, tree.Literal)
+    )
+    return not rule.conditions and all(
+        isinstance(entity, Entity) and entity.id in ("self", "unused") for entity in named
+    )
+
+
 def _check_caps(rules: list[tree.Rule], report: Report) -> None:
     """A permit with a temporal condition limits nothing if another permit covers the same action."""
     permits = [(rule, any(tree.find(rule, tree.Leaf))) for rule in rules if rule.effect == "permit"]
@@ -140,7 +156,7 @@ def _check_caps(rules: list[tree.Rule], report: Report) -> None:
     help = "write the limit as a `forbid`"
     for rule, temporal in permits:
         beside = [(action, other) for action in _actions(rule) for other in plain[action]] if temporal else []
-        if unconditional := next((pair for pair in beside if not pair[1].conditions), None):
+        if unconditional := next((pair for pair in beside if _is_unconditional(pair[1])), None):
             action, other = unconditional
             message = f"policy writes a cap as a permit: line {other.span.line} permits every `{action}` anyway"
             report.error("cap-as-permit", message, rule.span, help)

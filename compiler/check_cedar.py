@@ -27,10 +27,11 @@ _PROVIDED = "EnforcerProvided__"
 # The validator skips what follows a condition that is always false. So this error, put last in every rule, is reported
 # for just those rules that can hold.
 _TRIPWIRE = "enforcer-tripwire"
+_TRIPPED = f'error during extension function argument validation: failed to parse as IP address: `"{_TRIPWIRE}"`'
 _EXPERIMENT_BUDGET = 2_000_000  # Characters of policy text, after which errors are placed less exactly.
 
 _NOISE = re.compile(r"^for policy `[^`]*`[,:] ")
-_NAMES = re.compile(r"^unrecognized (action|entity type) |is not declared as a valid eid")
+_NAMES = re.compile(r"unrecognized (action|entity type) |entity `.*` is of an enumerated entity type")
 _ATTRIBUTE = re.compile(r"attribute `(.*?)`(?: in context| on entity| not found|$)")
 
 
@@ -70,8 +71,8 @@ def _parts(node: Node) -> tuple[Node, ...]:
     match node:
         case tree.Chain(_, _, operands) | tree.Operation(_, "!", operands):
             return operands
-        case tree.If(_, condition):
-            return (condition,)
+        case tree.If():
+            return tuple(tree.children(node))
     return ()
 
 
@@ -91,16 +92,19 @@ class CedarChecker:
             extra = _provider_schema(list(self._outputs), self._providers, self._schema) if self._outputs else ""
             self._parsed = cedarpy.Schema.from_str(self._source.text.removeprefix("\ufeff") + extra)
         except ValueError as error:
-            self._report.error("schema", f"Cedar refuses this schema: {error}", Span(self._source, 0, 0))
+            named = re.search(r"`(?:\w+::)*(\w+)`", str(error))
+            found = named and re.search(rf"\b{named[1]}\b", self._source.text)
+            span = Span(self._source, *(found.span() if found else (0, 0)))
+            self._report.error("schema", f"Cedar refuses this schema: {error}", span)
             return
         for (rule, within, clean), errors in zip(rules, self._validate(texts), strict=True):
-            possible = any(_TRIPWIRE in message for message in errors)
-            messages = [
-                message for message in sorted(errors) if _TRIPWIRE not in message and not _NAMES.search(message)
-            ]
+            possible = errors[_TRIPPED] > 0
+            if errors[_TRIPPED] > 1:  # The rule itself has that very call, which is not an address.
+                self._report.error("type", _TRIPPED, rule.span)
+            messages = [message for message in sorted(errors) if message != _TRIPPED and not _NAMES.match(message)]
             said: set[tuple[Span, str]] = set()
             for message in messages:
-                if "applicable action" in message:
+                if message.startswith("unable to find an applicable action"):
                     if clean:
                         help = "the schema's `appliesTo` lists the principals and resources of each action"
                         self._report.error("type", "no action applies to this scope", rule.span, help)
@@ -121,23 +125,20 @@ class CedarChecker:
         return found
 
     def _causes(self, rule: tree.Rule, suspects: tuple[Node, ...], message: str, count: int) -> list[Node]:
-        if len(suspects) == 1:
-            guilty = list(suspects)
-        else:
-            self._budget -= len(self._rule(rule, None)) * len(suspects)
-            results = self._validate([self._rule(rule, suspect) for suspect in suspects]) if self._budget > 0 else []
-            guilty = [suspect for suspect, errors in zip(suspects, results, strict=False) if errors[message] < count]
+        self._budget -= len(self._rule(rule, None)) * len(suspects)
+        results = self._validate([self._rule(rule, suspect) for suspect in suspects]) if self._budget > 0 else []
+        guilty = [suspect for suspect, errors in zip(suspects, results, strict=False) if errors[message] < count]
         return [cause for node in guilty for cause in self._causes(rule, _parts(node), message, count) or [node]]
 
     def _explain(self, message: str, node: Node, within: list[Setting], said: set[tuple[Span, str]]) -> None:
         code, span, help = "type", node.span, None
         if named := _ATTRIBUTE.search(message):
-            name = named[1].rpartition(".")[2]
             for access in tree.find(node, tree.Attribute):
-                if access.name != name:
+                name = access.name
+                if name != named[1] and not named[1].endswith((f".{name}", f"[{quote(name)}]")):
                     continue
                 span, reference = access.name_span, tree.reference_of(access)
-                if "optional" in message:
+                if message.startswith("unable to guarantee"):
                     guard = f"{access.base.span.text} has {name}"
                     raise LoadError(f"`{reference or name}` is optional", span, f"test `{guard} &&` first", "optional")
                 if reference:

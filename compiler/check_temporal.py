@@ -97,6 +97,8 @@ def check_leaves(rule: tree.Rule, within: list[Setting], schema: Schema, report:
     for leaf, present in _guarded_leaves(tree.Chain(rule.span, "&&", rule.conditions), set()):
         checker = _Checker(schema, within, present, report)
         checker.formula(leaf.formula, {})
+        for pin in () if any(tree.find(leaf, tree.Pattern)) else schema.keys:
+            checker.asked(pin.source, leaf.span, pinned=True)
         for conjunct in tree.conjuncts(leaf.formula):
             checker.require_varying(conjunct)
         if schema.max_horizon and (horizon := _horizon(leaf)) > schema.max_horizon:
@@ -110,15 +112,17 @@ class _Checker:
         self._within = within
         self._present = present
         self._report = report
+        self._listed: frozenset[str] = frozenset()
+        """The variables of the enclosing aggregates, which do not make a condition depend on an event."""
 
     def _mistyped(self, message: str, span: Span, help: str | None = None) -> None:
         self._report.error("type", message, span, help)
 
-    def require_varying(self, scope: Node, constant: frozenset[str] = frozenset()) -> None:
+    def require_varying(self, scope: Node) -> None:
         for node in tree.walk(scope):
             if isinstance(node, tree.Pattern | tree.Timepoint | tree.Aggregate):
                 return
-            if isinstance(node, tree.Name) and node.name not in constant:
+            if isinstance(node, tree.Name) and node.name not in self._listed:
                 return
         help = "move it to the rule's Cedar part, in `when { }`"
         self._report.error("constant", "this condition does not depend on any event", scope.span, help)
@@ -136,8 +140,10 @@ class _Checker:
                     self.formula(part, variables)
                     self.require_varying(part)
             case tree.Exists(_, binder, body):
+                outer, self._listed = self._listed, self._listed - {name_of(binder.variable)}
                 self.formula(body, variables | self._declared((binder,)))
                 self.require_varying(body)
+                self._listed = outer
             case tree.Timepoint(_, variable):
                 self._require(variable, TIMEPOINT, "`tp` takes", variables)
             case tree.Like(_, subject):
@@ -179,17 +185,19 @@ class _Checker:
                     self._mistyped(f"this is not a decimal: {error}", span)
                 return [DECIMAL]
             case tree.Asked(span, reference):
-                return self._asked(reference, span)
+                return self.asked(reference, span)
             case tree.Aggregate(_, summed, binders, body):
                 declared = self._declared(binders)
+                outer, self._listed = self._listed, self._listed | frozenset(declared)
                 self.formula(body, variables | declared)
-                self.require_varying(body, frozenset(declared))
+                self.require_varying(body)
+                self._listed = outer
                 if summed:
                     self._require(summed, LONG, "`sum` adds", declared)
                 return [LONG]
         return []
 
-    def _asked(self, reference: Reference, span: Span, pinned: bool = False) -> list[Type]:
+    def asked(self, reference: Reference, span: Span, pinned: bool = False) -> list[Type]:
         with self._report.catching():
             found = typed(reference, span, self._within, self._schema)
             for prefix in found.optional:
@@ -222,10 +230,16 @@ class _Checker:
                     self._require(operand, LONG, f"`{operator}` takes", variables)
             return
         lefts, rights = self._types(left, variables), self._types(right, variables)
-        for one in lefts:
-            for other in rights:
-                if self._matchable(one, span) and not compatible(one, other):
-                    self._mistyped(f"`{operator}` compares a {one} with a {other}", span)
+        pairs = [(one, other) for one in lefts for other in rights]
+        if pairs and isinstance(left, tree.Asked) and isinstance(right, tree.Asked):
+            each = (
+                [typed(side.reference, span, [one], self._schema).types for side in (left, right)]
+                for one in self._within
+            )
+            pairs = [(one, other) for ones, others in each for one in ones for other in others]
+        for one, other in pairs:
+            if self._matchable(one, span) and not compatible(one, other):
+                self._mistyped(f"`{operator}` compares a {one} with a {other}", span)
 
     def _pattern(self, pattern: tree.Pattern, variables: Variables) -> None:
         if pattern.kind not in self._schema.kinds:
@@ -234,13 +248,21 @@ class _Checker:
         signature = self._schema.signatures.get((pattern.action, pattern.kind))
         if signature is None:
             return
-        for pin in signature.pins:
-            expected = type_at(signature.fields, pin.field)
-            for found in self._asked(pin.source, pattern.kind_span, pinned=True):
-                both_entities = isinstance(found, EntityOf) and isinstance(expected, EntityOf)
-                if expected and not both_entities and not compatible(found, expected):
-                    message = f"`{'.'.join(pin.field)}` is a {expected}, and is pinned to `{pin.source}`, a {found}"
-                    self._mistyped(message, pattern.kind_span)
+        for pin in signature.pins if self._schema.actions[pattern.action].principal.names else ():
+            expected, found = (
+                type_at(signature.fields, pin.field),
+                self.asked(pin.source, pattern.kind_span, pinned=True),
+            )
+            # An action's principal may be of a type that another's cannot be, so for entities one fit is enough.
+            fits = any if isinstance(expected, EntityOf) else all
+            if (
+                expected
+                and found
+                and self._matchable(expected, pattern.kind_span)
+                and not fits(compatible(one, expected) for one in found)
+            ):
+                message = f"`{'.'.join(pin.field)}` is a {expected}, and is pinned to `{pin.source}`, a {found[0]}"
+                self._mistyped(message, pattern.kind_span)
         for constraint in pattern.constraints:
             name, verdict = ".".join(constraint.path), reads_verdict(pattern, constraint.path, self._schema)
             expected = STRING if verdict else type_at(signature.fields, constraint.path)

@@ -90,7 +90,9 @@ class _Parser(Cursor):
             members[path] = _Member(path, start, "input" if name == "input" else "output")
             return
         self.expect(":", help="a field cannot be marked optional" if self.at("?") else None)
-        if self.at("{") and not pinned:
+        if self.at("{") and pinned:
+            raise self.unexpected("a type", "pin a field of the group, and not the group")
+        if self.at("{"):
             members[path] = _Member(path, start, "group")
             self._body(binder, path, members)
             return
@@ -118,7 +120,9 @@ class _Parser(Cursor):
         if name in SCALARS or entities:
             return SCALARS.get(name) or EntityOf((name,) if name in types else tuple(entities))
         span = start.to(self.last)
-        self._report.warn("schema", f"there is no type `{name}`; it is read as String", span, suggest(name, SCALARS))
+        self._report.warn(
+            "schema", f"`{name}` is not a scalar or an entity type; it is read as String", span, suggest(name, SCALARS)
+        )
         return STRING
 
 

@@ -34,9 +34,9 @@ _RESERVED = {"decimal", "datetime", "duration", "ip", "let", "in", "where", "for
 _RESERVED |= {"formerly", "previous", "since", "true", "false"}
 
 
-def definitions(declarations: list[tree.Rule | tree.Macro], report: Report) -> dict[str, tree.Macro]:
-    """One file's macros, by name."""
-    macros: dict[str, tree.Macro] = {}
+def definitions(declarations: list[tree.Rule | tree.Macro], report: Report) -> dict[str, tree.Macro | None]:
+    """One file's macros, by name. One whose definition has an error is None."""
+    macros: dict[str, tree.Macro | None] = {}
     for macro in declarations:
         if not isinstance(macro, tree.Macro):
             continue
@@ -44,16 +44,37 @@ def definitions(declarations: list[tree.Rule | tree.Macro], report: Report) -> d
             report.error("macro", f"`{macro.name}` is reserved and cannot name a macro", macro.span)
         elif macro.name in macros:
             report.error("macro", f"the macro `{macro.name}` is defined twice", macro.span)
-        macros[macro.name] = macro
-        for node in tree.walk(macro.body):
-            if isinstance(node, tree.MacroCall | tree.ProviderCall | tree.Leaf):
-                what = "contain `temporal`" if isinstance(node, tree.Leaf) else "call a macro or a provider"
-                report.error("macro", f"a macro's body cannot {what}", node.span, "pass it in as an argument")
+        macros[macro.name] = None
+        with report.catching():
+            _check_body(macro)
+            macros[macro.name] = macro
     return macros
 
 
+def _check_body(macro: tree.Macro) -> None:
+    level = [macro.body]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in tree.children(node)]
+    if level:
+        raise _too_deep(level[0])
+    formulas = [macro.body] if macro.temporal and not isinstance(macro.body, tree.Aggregate) else []
+    for node in tree.walk(macro.body):
+        if isinstance(node, tree.MacroCall | tree.ProviderCall | tree.Leaf):
+            what = "contain `temporal`" if isinstance(node, tree.Leaf) else "call a macro or a provider"
+            raise LoadError(f"a macro's body cannot {what}", node.span, "pass it in as an argument", "macro")
+        if isinstance(node, tree.Both | tree.Not):
+            formulas += tree.children(node)
+    for node in formulas:
+        if not isinstance(node, (*tree.FORMULAS, tree.Parameter)):
+            raise LoadError("expected a formula here, since this macro is a condition", node.span, code="macro")
+
+
+class Unusable(Exception):
+    """A rule calls a macro whose own error has been reported."""
+
+
 class Expander:
-    def __init__(self, macros: dict[str, tree.Macro]) -> None:
+    def __init__(self, macros: dict[str, tree.Macro | None]) -> None:
         self._macros = macros
         self._expansions = 0
         self._nodes_left = MAX_NODES
@@ -70,9 +91,11 @@ class Expander:
         """The size and the depth of a tree."""
         if node not in self._extents:
             size, depth = 1, 1
+            # Cedar's validator writes `e has a.b` and `e is T in g` out with a copy of `e` for each test.
+            copies = len(node.path) if isinstance(node, tree.Has) else 2 if isinstance(node, tree.Is) else 1
             for child in tree.children(node):
                 child_size, child_depth = self._extent(child)
-                size, depth = size + child_size, max(depth, child_depth + 1)
+                size, depth = size + copies * child_size, max(depth, child_depth + 1)
             if size > self._nodes_left:
                 raise _too_large(node)
             if depth > MAX_DEPTH:
@@ -91,6 +114,8 @@ class Expander:
 
     def _call(self, call: tree.MacroCall, depth: int) -> Node:
         macro = self._macros.get(call.name)
+        if macro is None and call.name in self._macros:
+            raise Unusable
         if macro is None:
             raise LoadError(f"there is no macro `{call.name}`", call.span, suggest(call.name, self._macros), "macro")
         if macro.temporal != call.temporal:
@@ -116,11 +141,13 @@ class Expander:
                     return arguments[name]
                 case tree.Name(span, name):
                     return tree.Name(foreign or span, f"{name}#{self._expansions}")
-            return _joined(
-                tree.rebuilt(node, substitute, call.span if node is macro.body and macro.temporal else foreign)
-            )
+            # A wrong type usually comes from an argument, so an operation is reported at the call too.
+            at_call = node is macro.body if macro.temporal else isinstance(node, tree.Operation | tree.Like)
+            return _joined(tree.rebuilt(node, substitute, call.span if at_call else foreign))
 
         result = substitute(macro.body)
+        if macro.temporal and isinstance(macro.body, tree.Parameter) and not isinstance(result, tree.FORMULAS):
+            raise LoadError(f"`{call.name}` is a condition, so this must be a formula", result.span, code="macro")
         self._extent(result)
         return result
 

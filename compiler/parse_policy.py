@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec import structs
+
 from compiler import tree
 from compiler.diagnostics import LoadError, Report, Source, suggest
 from compiler.parse_temporal import COMPARISONS, TemporalParser
@@ -14,12 +16,16 @@ _VARIABLES = ("principal", "action", "resource", "context")
 _RELATIONS = (*COMPARISONS, "in", "has", "like", "is")
 
 
-def parse_policy(source: Source, report: Report) -> list[tree.Rule | tree.Macro]:
+def parse_policy(source: Source, report: Report) -> tuple[list[tree.Rule | tree.Macro], set[str]]:
+    """The declarations that parse, and the names of all the macros, whether or not they do."""
     parser = _PolicyParser(source)
-    return parser.declarations(parser.declaration, ("permit", "forbid", "def", "@"), report)
+    parser.macro_names = set()
+    return parser.declarations(parser.declaration, ("permit", "forbid", "def", "@"), report), parser.macro_names
 
 
 class _PolicyParser(TemporalParser):
+    macro_names: set[str]
+
     def declaration(self) -> tree.Rule | tree.Macro:
         self.parameters = None
         return self._macro() if self.accept("def") else self._rule()
@@ -27,6 +33,7 @@ class _PolicyParser(TemporalParser):
     def _macro(self) -> tree.Macro:
         temporal = self.expect("cedar", "temporal").text == "temporal"
         name = self.take("name", "the macro's name")
+        self.macro_names.add(name.text)
         self.expect("(")
         tokens = self.listed(lambda: self.take("parameter", "a parameter, such as `?window`"), ")")
         self.parameters = tuple(token.text for token in tokens)
@@ -73,8 +80,7 @@ class _PolicyParser(TemporalParser):
     def _clause(self) -> Node:
         if self.at("temporal"):
             return self.leaf()
-        self.accept("guardrails")
-        self.expect("{", "temporal")
+        self.expect(*(("{",) if self.accept("guardrails") else ("{", "temporal")))
         body = self._expression()
         self.expect("}")
         return body
@@ -211,12 +217,13 @@ class _PolicyParser(TemporalParser):
             return tree.Literal(start, self.integer())
         if token.kind == "string":
             return tree.Literal(start, self.string())
+        if self.at("?principal", "?resource"):
+            raise LoadError("template slots are not supported", start, "a Cedar macro's parameter needs another name")
         if token.kind == "parameter":
             return self.parameter()
         if self.accept("("):
             inner = self._expression()
-            self.expect(")")
-            return inner
+            return structs.replace(inner, span=start.to(self.expect(")").span))
         if self.accept("["):
             items = self.listed(self._expression, "]", trailing_comma=True)
             return tree.SetLiteral(start.to(self.last), items)

@@ -4,6 +4,8 @@ An item is parsed before it is known to be a formula or a term, since a macro's 
 refuses the wrong sort once macros are expanded.
 """
 
+from msgspec import structs
+
 from compiler import tree
 from compiler.diagnostics import LoadError, Source
 from compiler.tokens import UNITS, Cursor
@@ -154,7 +156,9 @@ class TemporalParser(Cursor):
         if self.accept("("):
             inner = self.formula()
             self.close(")")
-            return inner
+            if isinstance(inner, (*tree.TERMS, tree.Interval)) and not isinstance(inner, tree.Aggregate):
+                raise LoadError("only a formula or an aggregate can be in parentheses", inner.span)
+            return structs.replace(inner, span=start.to(self.last)) if isinstance(inner, tree.Aggregate) else inner
         if self.accept("["):
             with self.nested():
                 items = self.listed(self.atom, "]")

@@ -116,7 +116,7 @@ class Cursor:
 
     def expect(self, *texts: str, help: str | None = None) -> Token:
         if self.token.text not in texts:
-            close = near_miss(self.token.text, texts) if self.token.kind == "name" else None
+            close = near_miss(self.token.text, (text for text in texts if len(text) > 1 and text.isalpha()))
             wanted = [f"`{text}`" for text in texts]
             listed = " or ".join(filter(None, (", ".join(wanted[:-1]), wanted[-1])))
             raise self.unexpected(listed, f"did you mean `{close}`?" if close else help)
@@ -152,7 +152,9 @@ class Cursor:
         """A length of time, in seconds."""
         start = self.token.span
         count = self.integer(self.accept("-"))
-        seconds = count * UNITS[self.expect(*UNITS, help="an interval has one unit, as in `90m`").text]
+        seconds = (
+            count * UNITS[self.expect(*UNITS, help="an interval has one unit, of a second or more, as in `90m`").text]
+        )
         if abs(seconds) > LONG_MAX:
             raise LoadError("this interval does not fit in 64 bits of seconds", start.to(self.last))
         return seconds

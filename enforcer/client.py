@@ -1,5 +1,6 @@
 """The client for `enforcer serve`. It runs in an agent's environment, so it uses only the standard library."""
 
+import decimal
 import json
 import os
 import select
@@ -17,7 +18,9 @@ from enforcer.places import SOCKET, TOKEN, TOKEN_VARIABLE, default_state, socket
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
-    return list(value) if isinstance(value, set | frozenset) else str(value)
+    if not isinstance(value, set | frozenset | decimal.Decimal):
+        raise TypeError(f"a {type(value).__name__} is not a JSON value")
+    return str(value) if isinstance(value, decimal.Decimal) else list(value)
 
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain).encode

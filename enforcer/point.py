@@ -5,13 +5,14 @@ a budget exact.
 """
 
 import time
-from typing import Protocol
+from typing import Any, Protocol
 
 from enforcer import denials
 from enforcer.answers import Decision, OutcomeError
 from ingest.conform import Mismatch
 from ingest.errors import InputError, StateError
 from ingest.event import Event, Verdict
+from ingest.plain import MAX_PROBLEMS
 from ingest.requests import EventBuilder, Outcome, Request
 from ingest.text import shorten
 from ingest.values import Entity
@@ -21,7 +22,6 @@ from rules import monitor
 UNKNOWN_ACTION_TYPE = "?"
 
 _DENIED, _ENDED = "was denied", "already has an outcome"
-_MAX_PROBLEMS = 5
 _MAX_REMEMBERED = 10_000
 _new = tuple.__new__
 
@@ -37,7 +37,7 @@ class Ledger(Protocol):
 
     def refused(self, request: Request, action: Entity, now: int, cause: str, answer: Decision) -> None: ...
 
-    def ended(self, event: Event, channel: str, error: str | None) -> Event:
+    def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
         """Returns the event as it was recorded, which is what rules must see."""
 
 
@@ -141,7 +141,8 @@ class DecisionPoint:
         denied = request.recorded.verdict == "deny"
         self.recall(request.request_id, _DENIED if denied else _ENDED if ended else (request, channel))
 
-    def outcome(self, outcome: Outcome, now: int) -> None:
+    def outcome(self, outcome: Outcome, now: int) -> list[str]:
+        """Returns the outputs that are not in the schema. The action has happened, so they do not stop it counting."""
         request_id, recent = outcome.request_id, self._recent
         generation = recent.young if request_id in recent.young else recent.old
         found = generation.get(request_id)
@@ -151,17 +152,19 @@ class DecisionPoint:
             raise OutcomeError(f"the request `{request_id}` {found}", 409)
         problems: list[Mismatch] = []
         try:
+            undeclared = self._builder.undeclared_outputs(found[0], outcome)
             event = self._builder.outcome(found[0], outcome, now, problems)
             if problems:
                 raise InputError(_listed(problems))
             if self._ledger:
-                event = self._ledger.ended(event, found[1], outcome.error)
+                event = self._ledger.ended(event, found[1], outcome.error, undeclared)
         except InputError as error:
             raise OutcomeError(f"the outcome is not valid: {error}", 400) from None
         except StateError as error:
             raise OutcomeError(f"the outcome could not be recorded: {error}", 503) from None
         generation[request_id] = _ENDED
         self._commit(event, None)
+        return list(undeclared)
 
     def _commit(self, event: Event, verdict: Verdict | None) -> None:
         if self.tap is not None:
@@ -184,8 +187,8 @@ class DecisionPoint:
 
 
 def _listed(problems: list[Mismatch]) -> str:
-    more = ["and more"] * (len(problems) > _MAX_PROBLEMS)
-    return "; ".join([problem.message for problem in problems[:_MAX_PROBLEMS]] + more)
+    more = ["and more"] * (len(problems) > MAX_PROBLEMS)
+    return "; ".join([problem.message for problem in problems[:MAX_PROBLEMS]] + more)
 
 
 def _unrecorded(request: Request, error: StateError) -> Decision:

@@ -12,7 +12,7 @@ from compiler.providers import Function, Providers
 from ingest.conform import Mismatch
 from ingest.errors import InputError
 from ingest.extensions import Decimal
-from ingest.plain import Reader, reader
+from ingest.plain import Reader, Readers
 from ingest.schema import EntityType, Schema
 from ingest.text import shorten
 from ingest.values import Value, members
@@ -47,7 +47,7 @@ class BoundProviders:
         self._modules: dict[str, types.ModuleType] = {}
         self._bound: dict[int, tuple[list[Callable[..., Any]], Reader]] = {}
         enums = {name: EntityType(ids=ids) for name, ids in declared.enums.items()}
-        self._schema = Schema(enums | program.schema.entity_types, {})
+        self._readers = Readers(Schema(enums | program.schema.entity_types, {}), lenient=False)
         for call in () if lazily else program.calls:
             if call.output is not None:
                 self._bind(call)
@@ -69,9 +69,10 @@ class BoundProviders:
     def _bind(self, call: Call) -> tuple[list[Callable[..., Any]], Reader]:
         name = call.steps[0].name
         provider = self._declared.declared[name]
+        first = self._find(name, provider)
         methods = [self._find(f"{name}.{step.name}", provider.methods[step.name]) for step in call.steps[1:]]
         assert call.output is not None
-        self._bound[call.index] = [self._find(name, provider), *methods], reader(call.output, "result", self._schema)
+        self._bound[call.index] = [first, *methods], self._readers.of(call.output, "result")
         return self._bound[call.index]
 
     def _find(self, name: str, declared: Function) -> Callable[..., Any]:

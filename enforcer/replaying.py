@@ -90,7 +90,7 @@ def run_replay(options: ReplayOptions) -> None:
         from traces.recorded import recorded_events
 
         state = locate(options.state, options.config)[0]
-        _print(options, lambda ordered: [(monitor(ordered), recorded_events(state, sources))])
+        _print(options, lambda ordered: [(monitor(ordered), recorded_events(state, sources, program.schema))])
 
 
 def _under_recorded_policies(options: ReplayOptions) -> Reigns:

@@ -1,25 +1,28 @@
-"""Plain JSON to values, typed by the schema: an enum is its bare name, and a decimal a number or a string.
+"""Plain JSON to values, typed by the schema: an enum is its bare name, and a decimal a number or a string."""
 
-A reader always returns the nearest value that it can, or None, and appends what did not fit to `problems`. What it
-returns shares no container with its input.
-"""
-
-from collections.abc import Callable
+import decimal
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice, takewhile
 from typing import Any, TypeAlias, cast
 
-from ingest.conform import Mismatch, entity_mismatches, inside, missing, undeclared, wrong_type
+from ingest.conform import Mismatch, entity_data_mismatches, entity_mismatches, inside, missing, undeclared, wrong_type
 from ingest.errors import InputError
 from ingest.event import Entities, EntityData
 from ingest.extensions import CONSTRUCTORS, LONG_MAX, LONG_MIN, PARSERS
 from ingest.schema import BOOL, DECIMAL, LONG, STRING, EntityOf, RecordOf, Scalar, Schema, SetOf, Type
 from ingest.text import shorten
-from ingest.values import MAX_DEPTH, TYPE_NAMES, BadDecimal, Entity, Value, members, parse_entity, set_of
+from ingest.values import MAX_DEPTH, BadDecimal, Entity, Record, Value, members, parse_entity, set_of
 
 Reader: TypeAlias = "Callable[[Any, list[Mismatch]], Value | None]"
 
+MAX_PROBLEMS = 5
+
 _JSON_NAMES = {str: "a string", int: "an integer", float: "a fraction", bool: "a Boolean", dict: "an object"}
 _SEQUENCES = (list, tuple, set, frozenset)
-_NATIVE: dict[str, type] = {STRING.name: str, BOOL.name: bool}
+_NATIVE: dict[str, type] = {STRING.name: str, BOOL.name: bool, LONG.name: int}
+_ENTITY_PARTS: dict[str, Any] = {"uid": None, "attrs": {}, "parents": [], "tags": {}}
+_MAX_KNOWN_ENTITIES = 4096
 
 
 def _found(data: object) -> str:
@@ -84,123 +87,169 @@ def _as_entity(data: Any) -> Entity | None:
     return None
 
 
-def _scalar(expected: Scalar, where: str) -> Reader:
-    native, parse = _NATIVE.get(expected.name), PARSERS.get(expected.name)
+class Readers:
+    """Makes a reader for each type. A reader appends what does not fit to `problems`, and returns a copy.
 
-    def read(data: Any, problems: list[Mismatch]) -> "Value | None":
-        if type(data) is native or (type(data) is int and expected == LONG and LONG_MIN <= data <= LONG_MAX):
-            return cast(Value, data)
-        value = untyped(data)
-        if parse is None:
-            problems.append(wrong_type(where, expected, _found(data)))
-        elif isinstance(value, str) or (expected == DECIMAL and type(data) in (int, float)):
-            text = value if isinstance(value, str) else _decimal_text(data if type(data) is float else value)
+    A `lenient` reader keeps such a part as it was written. Any other leaves it out, and gives up after a few.
+    """
+
+    def __init__(self, schema: Schema, lenient: bool) -> None:
+        self._schema = schema
+        self._keep: Callable[[Any], Value | None] = untyped if lenient else lambda _: None
+        self._patience = sys.maxsize if lenient else MAX_PROBLEMS
+        self._attributes: dict[str, tuple[Reader, Reader]] = {}
+
+    def of(self, expected: Type, where: str) -> Reader:
+        match expected:
+            case Scalar():
+                return self._scalar(expected, where)
+            case EntityOf():
+                return self._entity(expected, where)
+            case SetOf():
+                return self._set(expected, where)
+            case RecordOf():
+                return self._record(expected, where)
+
+    def _misfit(
+        self, data: Any, where: str, expected: Type, problems: list[Mismatch], hint: str = ""
+    ) -> "Value | None":
+        problems.append(wrong_type(where, expected, _found(data) + hint))
+        return self._keep(data)
+
+    def _scalar(self, expected: Scalar, where: str) -> Reader:
+        native, parse = _NATIVE.get(expected.name), PARSERS.get(expected.name)
+
+        def read(data: Any, problems: list[Mismatch]) -> "Value | None":
+            if native is str and isinstance(data, str):
+                return str.__str__(data)
+            if type(data) is native and (native is not int or LONG_MIN <= cast(int, data) <= LONG_MAX):
+                return cast(Value, data)
+            text = _extension_text(data, expected) if parse else None
+            if parse is None or text is None:
+                return self._misfit(data, where, expected, problems)
             try:
-                return parse(_decimal_text(text) if expected == DECIMAL else text)
+                return parse(text)
             except ValueError as error:
-                problems.append(wrong_type(where, expected, f"`{shorten(text, 80)}`: {error}"))
-        elif TYPE_NAMES.get(type(value)) != expected.name:
-            problems.append(wrong_type(where, expected, _found(data)))
-        return value
+                return self._misfit(data, where, expected, problems, f" `{shorten(text, 80)}`: {error}")
 
-    return read
+        return read
 
+    def _entity(self, expected: EntityOf, where: str) -> Reader:
+        only = expected.names[0] if len(expected.names) == 1 else None
+        declared = self._schema.entity_types.get(only or "")
+        known = {id_: Entity(only, id_) for id_ in declared.ids or ()} if only and declared else {}
+        hint = f'; write it as {expected.names[0]}::"id"' if expected.names else ""
 
-def _entity(expected: EntityOf, where: str, schema: Schema) -> Reader:
-    only = expected.names[0] if len(expected.names) == 1 else None
-    declared = schema.entity_types.get(only or "")
-    enum = {id_: Entity(only, id_) for id_ in declared.ids or ()} if only and declared else {}
+        def read(data: Any, problems: list[Mismatch]) -> "Value | None":
+            if data.__class__ is str and data in known:
+                return known[data]
+            entity = _as_entity(data) or (Entity(only, str.__str__(data)) if only and isinstance(data, str) else None)
+            if entity is None:
+                return self._misfit(data, where, expected, problems, hint)
+            if mismatches := list(entity_mismatches(entity, expected, where, self._schema)):
+                problems += mismatches
+            elif data.__class__ is str and len(data) < 200 and len(known) < _MAX_KNOWN_ENTITIES:
+                known[data] = entity
+            return entity
 
-    def read(data: Any, problems: list[Mismatch]) -> "Value | None":
-        if type(data) is str and data in enum:
-            return enum[data]
-        entity = _as_entity(data) or (Entity(only, data) if only and type(data) is str else None)
-        if entity is None:
-            hint = f'; write it as {expected.names[0]}::"id"' if expected.names else ""
-            problems.append(wrong_type(where, expected, _found(data) + hint))
-            return untyped(data)
-        problems.extend(entity_mismatches(entity, expected, where, schema))
-        return entity
+        return read
 
-    return read
+    def _set(self, expected: SetOf, where: str) -> Reader:
+        read_item = self.of(expected.item, f"{where}[]")
 
+        def read(data: Any, problems: list[Mismatch]) -> "Value | None":
+            if not isinstance(data, _SEQUENCES):
+                return self._misfit(data, where, expected, problems)
+            items = takewhile(lambda _: len(problems) <= self._patience, data)
+            return set_of(value for item in items if (value := read_item(item, problems)) is not None)
 
-def _set(expected: SetOf, where: str, schema: Schema) -> Reader:
-    read_item = reader(expected.item, f"{where}[]", schema)
+        return read
 
-    def read(data: Any, problems: list[Mismatch]) -> "Value | None":
-        if not isinstance(data, _SEQUENCES):
-            problems.append(wrong_type(where, expected, _found(data)))
-            return untyped(data)
-        return set_of(value for item in data if (value := read_item(item, problems)) is not None)
+    def _record(self, expected: RecordOf, where: str) -> Reader:
+        attributes = expected.attributes
+        readers = {name: self.of(item, inside(where, name)) for name, item in attributes.items()}
+        native = {name: _NATIVE.get(item.name) for name, item in attributes.items() if isinstance(item, Scalar)}.get
+        required, count = attributes.keys() - expected.optional, len(attributes)
 
-    return read
-
-
-def _record(expected: RecordOf, where: str, schema: Schema) -> Reader:
-    readers = {name: reader(item, inside(where, name), schema) for name, item in expected.attributes.items()}
-    native = {name: _NATIVE.get(item.name) for name, item in expected.attributes.items() if isinstance(item, Scalar)}
-    required = expected.attributes.keys() - expected.optional
-
-    def read(data: Any, problems: list[Mismatch]) -> "Value | None":
-        if not isinstance(data, dict):
-            problems.append(wrong_type(where, expected, _found(data)))
-            return untyped(data)
-        record: dict[str, Any] = {}
-        for name, item in data.items():
-            if type(item) is native.get(name):
-                record[name] = item
-            elif item is not None:
-                if name in readers:
+        def read(data: Any, problems: list[Mismatch]) -> "Value | None":
+            if data.__class__ is not dict and not isinstance(data, Mapping):
+                return self._misfit(data, where, expected, problems)
+            record, usual = dict(data), True
+            for name, item in data.items():
+                kind = item.__class__
+                if kind is native(name) and (kind is not int or LONG_MIN <= item <= LONG_MAX):
+                    continue
+                if item is None:
+                    value = None
+                elif name in readers:
                     value = readers[name](item, problems)
                 else:
-                    name, value = str(name), untyped(item)
-                    if len(problems) < 100:  # Looking for a near miss is slow, and one problem is enough to deny.
-                        problems.append(undeclared(where, name, expected))
+                    if len(problems) <= MAX_PROBLEMS:  # Looking for a near miss is slow.
+                        problems.append(undeclared(where, str(name), expected))
+                    value, usual = self._keep(item), False
                 if value is not None:
                     record[name] = value
-        if not required <= record.keys():
-            problems.extend(missing(inside(where, n), expected.attributes[n]) for n in sorted(required - record.keys()))
-        return record
+                elif len(problems) <= self._patience:
+                    del record[name]
+                else:
+                    return None
+            if not (usual and len(record) == count) and not required <= record.keys():
+                absent = (name for name in attributes if name in required and data.get(name) is None)
+                problems.extend(missing(inside(where, name), attributes[name]) for name in absent)
+            return record
 
-    return read
+        return read
+
+    def entities(self, data: Sequence[Any], problems: list[Mismatch]) -> Entities:
+        """Entity data in Cedar's JSON format."""
+        entities: Entities = {}
+        for index, item in enumerate(data):
+            parts = _ENTITY_PARTS | (item if isinstance(item, dict) else {})
+            entity, attributes, tags = _as_entity(parts["uid"]), parts["attrs"], parts["tags"]
+            listed = parts["parents"] if isinstance(parts["parents"], list) else [None]
+            parents = [parent for parent in map(_as_entity, listed) if parent]
+            shaped = len(parts) == len(_ENTITY_PARTS) and isinstance(attributes, dict) and isinstance(tags, dict)
+            if not (entity and shaped and len(parents) == len(listed)):
+                example = '{"uid": {"type": "User", "id": "a"}, "attrs": {}, "parents": [], "tags": {}}'
+                raise InputError(f"`entities[{index}]` should look like {example}")
+            if entity in entities:
+                raise InputError(f"`entities[{index}]` describes {shorten(str(entity), 120)} a second time")
+            read_attributes, read_tag = self._entity_readers(entity.type)
+            own: list[Mismatch] = []
+            typed = {name: value for name, tag in tags.items() if (value := read_tag(tag, own)) is not None}
+            entities[entity] = EntityData(
+                cast(Record, read_attributes(attributes, own) or {}), frozenset(parents), typed
+            )
+            problems += (
+                Mismatch(found.kind, f"in `entities[{index}]`, {found.message}") for found in own[:MAX_PROBLEMS]
+            )
+            if len(problems) > self._patience:
+                break
+        if not problems:
+            problems += islice(entity_data_mismatches(entities, self._schema), MAX_PROBLEMS)
+        return entities
+
+    def _entity_readers(self, name: str) -> tuple[Reader, Reader]:
+        """For the attributes and for a tag. What the schema has no type for is reported with the rest of the data."""
+        declared = self._schema.entity_types.get(name)
+        if declared is None:
+            return _read_untyped, _read_untyped
+        if name not in self._attributes:
+            tag = self.of(declared.tags, "tags") if declared.tags else _read_untyped
+            self._attributes[name] = self.of(declared.attributes, "attrs"), tag
+        return self._attributes[name]
 
 
-def reader(expected: Type, where: str, schema: Schema) -> Reader:
-    match expected:
-        case Scalar():
-            return _scalar(expected, where)
-        case EntityOf():
-            return _entity(expected, where, schema)
-        case SetOf():
-            return _set(expected, where, schema)
-        case RecordOf():
-            return _record(expected, where, schema)
+def _read_untyped(data: Any, problems: list[Mismatch]) -> "Value | None":
+    return untyped(data)
 
 
-def read_entities(data: list[Any], schema: Schema) -> Entities:
-    """Entity data in Cedar's JSON format. Whether it fits the schema is left to `entity_data_mismatches`."""
-    entities: Entities = {}
-    for index, item in enumerate(data):
-        parts: dict[str, Any] = {"uid": None, "attrs": {}, "parents": [], "tags": {}} | (
-            item if isinstance(item, dict) else {}
-        )
-        entity, attributes, tags = _as_entity(parts["uid"]), parts["attrs"], parts["tags"]
-        listed = parts["parents"] if isinstance(parts["parents"], list) else [None]
-        parents = [parent for parent in map(_as_entity, listed) if parent]
-        shaped = len(parts) == 4 and isinstance(attributes, dict) and isinstance(tags, dict)
-        if not (entity and shaped and len(parents) == len(listed)):
-            example = '{"uid": {"type": "User", "id": "a"}, "attrs": {}, "parents": [], "tags": {}}'
-            raise InputError(f"`entities[{index}]` should look like {example}")
-        if entity in entities:
-            raise InputError(f"`entities[{index}]` describes {shorten(str(entity), 120)} a second time")
-        declared = schema.entity_types.get(entity.type)
-        tag_type = declared.tags if declared else None
-        types = declared.attributes if declared else RecordOf()
-        tag_types = RecordOf(dict.fromkeys(tags, tag_type) if tag_type else {})
-        entities[entity] = EntityData(
-            _record(types, "", schema)(attributes, []),  # type: ignore[arg-type]
-            frozenset(parents),
-            _record(tag_types, "", schema)(tags, []),  # type: ignore[arg-type]
-        )
-    return entities
+def _extension_text(data: Any, expected: Scalar) -> str | None:
+    match data:
+        case {"__extn": {"fn": str(name), "arg": str(text)}} if name == expected.name.removesuffix("addr"):
+            return text
+        case str() | float() | decimal.Decimal() if expected == DECIMAL:
+            return _decimal_text(data)
+        case int() if expected == DECIMAL and not isinstance(data, bool) and LONG_MIN <= data <= LONG_MAX:
+            return _decimal_text(data)
+    return data if isinstance(data, str) else None

@@ -6,13 +6,13 @@ The logged record of such an event is derived from its request side, so the two 
 from collections.abc import Callable
 from typing import Any, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from ingest.conform import Mismatch, entity_data_mismatches, missing, value_mismatches
+from ingest.conform import SCOPE_FIELDS, Mismatch, missing, value_mismatches
 from ingest.errors import InputError, did_you_mean
 from ingest.event import NO_ENTITIES, Channel, Event
-from ingest.plain import read_entities, reader
-from ingest.schema import EntityOf, RecordOf, Reference, Schema, Signature, type_at
+from ingest.plain import Readers
+from ingest.schema import EntityOf, Pin, RecordOf, Reference, Schema, Signature, type_at
 from ingest.text import shorten
 from ingest.values import Entity, Path, Record, Value, at_path
 
@@ -20,6 +20,12 @@ DEFAULT_SESSION = "default"
 
 # Two sources that no schema can spell, for the ids that a caller does not put in the context.
 REQUEST_ID, SESSION = Reference("context", ("#request_id",)), Reference("context", ("#session",))
+_USUAL_SOURCES = (
+    Pin(("input",), Reference("context", ("input",))),
+    *SCOPE_FIELDS,
+    Pin(("requestId",), REQUEST_ID),
+    Pin(("sessionId",), SESSION),
+)
 
 
 class Request(Struct, forbid_unknown_fields=True, gc=False):
@@ -62,64 +68,76 @@ def _logged(signature: Signature, event: Event, output: "Value | None") -> Recor
     return fields
 
 
-def _optional_throughout(record: RecordOf) -> RecordOf:
-    return RecordOf(record.attributes, frozenset(record.attributes))
+def refitted(event: Event, schema: Schema) -> Event:
+    """A recorded event, with any field that `schema` logs and that the schema of its own day did not."""
+    signature = schema.signatures.get((event.action, event.kind))
+    if signature is None:
+        return event
+    return structs.replace(
+        event, fields=_logged(signature, event, event.fields.get("output")) | event.fields, form=None
+    )
 
 
 class _Form:
-    """The readers for one action's requests and outcomes."""
+    """How one action's requests and outcomes are read."""
 
-    def __init__(self, action: Entity, schema: Schema) -> None:
+    def __init__(self, action: Entity, schema: Schema, readers: Readers) -> None:
         declared = schema.actions[action]
         attributes = declared.context.attributes
         rest = {name: item for name, item in attributes.items() if name not in ("input", "sessionId")}
         output = attributes.get("output")
         self.action = action
-        self.declared = declared
         self.has_input = "input" in attributes
         self.needs_input = self.has_input and "input" not in declared.context.optional
         self.has_session = "sessionId" in attributes
         self.needs_context = bool(rest.keys() - declared.context.optional)
-        self.input = reader(attributes.get("input", RecordOf()), "input", schema)
-        self.context = reader(RecordOf(rest, declared.context.optional), "context", schema)
+        self.input = readers.of(attributes.get("input", RecordOf()), "input")
+        self.context = readers.of(RecordOf(rest, declared.context.optional), "context")
+        self.outputs = output.attributes if isinstance(output, RecordOf) else {}
         # The action has happened by then, so an output that leaves a field out is still worth recording.
-        self.output = reader(
-            _optional_throughout(output if isinstance(output, RecordOf) else RecordOf()), "output", schema
-        )
-        self.principal = _Party("principal", declared.principal, "self", schema)
-        self.resource = _Party("resource", declared.resource, "unused", schema)
+        self.output = readers.of(RecordOf(self.outputs, frozenset(self.outputs)), "output")
+        self.principal = _Party("principal", declared.principal, "self", readers)
+        self.resource = _Party("resource", declared.resource, "unused", readers)
+        self.usual_kinds = {
+            kind for kind in schema.kinds if self.needs_input and _is_usual(schema.signatures[action, kind])
+        }
+
+
+def _is_usual(signature: Signature) -> bool:
+    """Whether these are the fields of the built-in and the default event schemas, for which there is a quicker way."""
+    return signature.sources == _USUAL_SOURCES and set(signature.pins) <= set(SCOPE_FIELDS)
 
 
 class _Party:
     """The principal or the resource. It may be left out where only one type of entity can play that part."""
 
-    def __init__(self, where: str, expected: EntityOf, default_id: str, schema: Schema) -> None:
+    def __init__(self, where: str, expected: EntityOf, default_id: str, readers: Readers) -> None:
         self._missing = missing(where, expected)
-        self._read = reader(expected, where, schema)
+        self._read = readers.of(expected, where)
         problems: list[Mismatch] = []
         default = self._read(default_id, problems)
         self.default = default if isinstance(default, Entity) and not problems else None
 
     def read(self, data: object, problems: list[Mismatch]) -> Entity | None:
         if data is None:
-            if self.default is None:
-                problems.append(self._missing)
-            return self.default
+            problems.append(self._missing)
+            return None
         entity = self._read(data, problems)
         return entity if isinstance(entity, Entity) else None
 
 
 class EventBuilder:
-    """Makes events under one schema. What does not fit is appended to `problems`, and kept as it was written."""
+    """Makes events under one schema. What does not fit is appended to `problems`, and kept only if `lenient`."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, lenient: bool = False) -> None:
         self.schema = schema
-        self._forms: dict[str, _Form] = {}
+        self._readers = Readers(schema, lenient)
+        self._forms: dict[str | Entity, _Form] = {}
         self._named: dict[str, list[Entity]] = {}
         for action in schema.actions:
             self._named.setdefault(action.id, []).append(action)
         self._named |= {str(action): [action] for action in schema.actions}
-        self._request_kind = next((kind for kind in schema.kinds if kind in schema.decision_kinds), "request")
+        self.request_kind = next((kind for kind in schema.kinds if kind in schema.decision_kinds), "request")
 
     def action(self, name: str) -> Entity:
         """The action with this full name, or with this id if only one has it."""
@@ -132,11 +150,10 @@ class EventBuilder:
             case several:
                 raise InputError(f"the action `{name}` is ambiguous; write {' or '.join(map(str, several))}")
 
-    def _form(self, name: str) -> _Form:
-        form = self._forms.get(name)
-        if form is None:
-            form = self._forms[name] = _Form(self.action(name), self.schema)
-        return form
+    def _form(self, name: str | Entity) -> _Form:
+        if name not in self._forms:
+            self._forms[name] = _Form(self.action(str(name)), self.schema, self._readers)
+        return self._forms[name]
 
     def _signature(self, action: Entity, kind: str) -> Signature:
         signature = self.schema.signatures.get((action, kind))
@@ -146,42 +163,65 @@ class EventBuilder:
         return signature
 
     def request(self, request: Request, time: int, request_id: str | None, problems: list[Mismatch]) -> Event:
-        form = self._form(request.action)
-        kind, data, session = request.kind or self._request_kind, request.input, request.session
-        context: Record = {}
+        form = self._forms.get(request.action) or self._form(request.action)
+        kind, data, session = request.kind or self.request_kind, request.input, request.session
+        context: dict[str, Any] = {}
         if request.context or form.needs_context:
             rest = dict(request.context or {})
             data = _one_of("input", data, rest.pop("input", None))
             session = _one_of("session", session, rest.pop("sessionId", None))
             if not isinstance(session, str | None):
                 raise InputError("`context.sessionId` should be a string")
-            context = cast(Record, form.context(rest, problems))
+            context.update(cast(Record, form.context(rest, problems) or {}))
         if data or form.needs_input or (data is not None and form.has_input):
-            context["input"] = cast(Value, form.input({} if data is None else data, problems))
-        session = DEFAULT_SESSION if session is None else session
+            context["input"] = data = form.input({} if data is None else data, problems)  # type: ignore[assignment]
+        if session is None:
+            session = DEFAULT_SESSION
         if form.has_session:
             context["sessionId"] = session
-        principal = form.principal.read(request.principal, problems)
-        resource = form.resource.read(request.resource, problems)
-        entities = NO_ENTITIES
-        if request.entities:
-            entities = read_entities(request.entities, self.schema)
-            problems.extend(entity_data_mismatches(entities, self.schema))
-        event = Event(time, form.action, kind, {}, context, principal, resource, entities, request_id, session)
-        signature = self._signature(form.action, kind)
-        event.fields = _logged(signature, event, None)
-        for pin in signature.pins:
-            value, expected = at_path(event.fields, pin.field), type_at(signature.fields, pin.field)
-            if expected is not None and not problems:
-                found = value_mismatches(value, expected, str(pin.source), self.schema) if value is not None else None
-                problems.extend([missing(str(pin.source), expected)] if found is None else found)
+        principal = (request.principal is None and form.principal.default) or form.principal.read(
+            request.principal, problems
+        )
+        resource = (request.resource is None and form.resource.default) or form.resource.read(
+            request.resource, problems
+        )
+        entities = self._readers.entities(request.entities, problems) if request.entities else NO_ENTITIES
+        fields: dict[str, Any] = {
+            "input": data,
+            "callerPrincipal": principal,
+            "callerResource": resource,
+            "requestId": request_id,
+            "sessionId": session,
+        }
+        event = Event(time, form.action, kind, fields, context, principal, resource, entities, request_id, session)
+        if problems or request_id is None or kind not in form.usual_kinds:
+            self._derive(event, problems)
         return event
+
+    def _derive(self, event: Event, problems: list[Mismatch]) -> None:
+        signature = self._signature(event.action, event.kind)
+        event.fields = _logged(signature, event, None)
+        for pin in () if problems else signature.pins:
+            value, expected = at_path(event.fields, pin.field), type_at(signature.fields, pin.field)
+            assert expected is not None
+            where = str(pin.source)
+            problems += (
+                [missing(where, expected)] if value is None else value_mismatches(value, expected, where, self.schema)
+            )
+
+    def undeclared_outputs(self, request: Event, outcome: Outcome) -> dict[str, Any]:
+        """Take out of `outcome` the outputs that the schema does not have, which no valid rule can read."""
+        output, declared = outcome.output or {}, self._form(request.action).outputs
+        if output.keys() <= declared.keys():
+            return {}
+        outcome.output = {name: output[name] for name in declared if name in output}
+        return {name: item for name, item in output.items() if name not in declared}
 
     def outcome(self, request: Event, outcome: Outcome, time: int, problems: list[Mismatch]) -> Event:
         """The event that tells how `request` ended. It repeats the request's inputs."""
         if outcome.output is not None and outcome.error is not None:
             raise InputError("an outcome has an `output` or an `error`, not both")
-        form = self._form(str(request.action))
+        form = self._form(request.action)
         kind = outcome.kind or self._outcome_kind(request.action, failed=outcome.error is not None)
         signature = self._signature(request.action, kind)
         if kind in self.schema.decision_kinds:

@@ -188,7 +188,19 @@ class DatalogEvaluator:
 
     def _define_predicate(self, name: str, clause: p.Clause) -> None:
         i = engine.Var("I")
-        body = (part for literal in clause.body for part in self._translate(literal, i))
+        body: list[Any] = []
+        live: dict[p.Var, None] = {}
+        for index, literal in enumerate(clause.body):
+            body += self._translate(literal, i)
+            live |= dict.fromkeys(p.variables(literal))
+            if isinstance(literal, p.Temporal):
+                # Project away what is not read again, or the rest would run once for each combination of its values.
+                read = {
+                    *clause.head,
+                    *(variable for later in clause.body[index + 1 :] for variable in p.variables(later)),
+                }
+                live = {variable: None for variable in live if variable in read}
+                body = [self._projected(body, i, *live)]
         _clause(_literal(name, i, *clause.head), *body)
 
     def _translate(self, literal: p.Literal, i: Any) -> list[Any]:
@@ -211,7 +223,7 @@ class DatalogEvaluator:
             case p.Not(atom):
                 return [_absent(atom.predicate, i, *atom.arguments)]
             case p.Formerly():
-                return [self._somewhere(literal, i, *self._earlier(literal, i, j))]
+                return self._earlier(literal, i, j)
             case p.Previous(window, atom):
                 holds = _literal(atom.predicate, j, *atom.arguments)
                 return [self._builtin(self._before, i, j), self._near(i, j, window), holds]
@@ -221,7 +233,7 @@ class DatalogEvaluator:
                 breaks = (_literal if negated else _absent)(left.predicate, k, *left.arguments)
                 _clause(_literal(broken, j, i, *left.arguments), between, _literal("visible", k), breaks)
                 unbroken = _absent(broken, j, i, *left.arguments)
-                return [self._somewhere(literal, i, *self._earlier(literal, i, j), unbroken)]
+                return [*self._earlier(literal, i, j), unbroken]
             case p.Aggregate():
                 return [self._aggregate(literal, i)]
 
@@ -230,11 +242,10 @@ class DatalogEvaluator:
         holds = _literal(atom.predicate, j, *atom.arguments)
         return [self._candidates(atom, j), self._near(i, j, literal.window), _literal("visible", j), holds]
 
-    def _somewhere(self, literal: p.Literal, i: Any, *body: Any) -> Any:
-        """`body` with the earlier position projected away, so that what follows runs once for each row."""
+    def _projected(self, body: list[Any], *kept: Any) -> Any:
         name = next(self._names)
-        _clause(_literal(name, i, *p.variables(literal)), *body)
-        return _literal(name, i, *p.variables(literal))
+        _clause(_literal(name, *kept), *body)
+        return _literal(name, *kept)
 
     def _aggregate(self, literal: p.Aggregate, i: Any) -> Any:
         arguments, group = literal.atom.arguments, p.variables(literal)[:-1]

@@ -45,7 +45,7 @@ def _nanoseconds(time: int | float | str) -> int:
 
 
 def read_events(lines: Iterable[tuple[int, str]], name: str, schema: Schema) -> Iterator[Event]:
-    builder, decode = EventBuilder(schema), msgspec.json.Decoder(_Line).decode
+    builder, decode = EventBuilder(schema, lenient=True), msgspec.json.Decoder(_Line).decode
     open_requests: dict[str, Event] = {}
     for number, text in lines:
         try:

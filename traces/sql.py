@@ -1,7 +1,7 @@
 """An analyst's query over a state directory.
 
-Three things keep it from altering anything: the log is attached read-only, DuckDB may touch no other file, and only
-a query is accepted. The last matters too, since DuckDB lets `COPY` write over a file that it has attached.
+It cannot alter anything because the log is attached read-only and DuckDB may write no file, in a configuration that is
+locked. Statements other than a query are also refused, so that a mistake gets a plain answer.
 """
 
 import re
@@ -33,7 +33,7 @@ def _require_query(connection: Connection, query: str) -> None:
     if len(kinds) != 1:
         raise InputError(f"expected one SQL query, and found {len(kinds)} statements")
     # DuckDB calls whatever has a PIVOT in it MULTI, even a COPY, so there the first word decides.
-    if kinds[0] == "MULTI" and re.match(r"\s*(PIVOT|SELECT|FROM)\b", explained, re.IGNORECASE):
+    if kinds[0] == "MULTI" and re.match(r"\s*(PIVOT|SELECT|FROM|WITH)\b", explained, re.IGNORECASE):
         return
     if kinds[0] != "SELECT":
         raise InputError(f"the log is read-only, so only a query can run here, and this is {kinds[0]}")
@@ -52,6 +52,7 @@ class Result:
         return columns, (row for batch in iter(lambda: cursor.fetchmany(4096), []) for row in batch)
 
     def batches(self) -> Any:
+        """An Arrow reader, which must be closed."""
         return self._connection.sql(self._query).to_arrow_reader(122_880)
 
 
@@ -66,6 +67,6 @@ def run_query(state: Path, query: str, waiting: Callable[[str], None] | None = N
         try:
             _require_query(connection, query)
             yield Result(connection, query)
-        except (duckdb.Error, UnicodeError) as error:
+        except (duckdb.Error, ValueError, OverflowError) as error:
             hint = f"\nThe views are: {', '.join(VIEWS)}." if "Table with name" in str(error) else ""
             raise InputError(f"{error}{hint}") from None

@@ -11,6 +11,7 @@ from typing import IO
 
 import msgspec
 
+from ingest.errors import InputError
 from ingest.text import printable
 from traces.sql import Result
 
@@ -82,10 +83,12 @@ def _json(result: Result, out: IO[bytes]) -> None:
 def _parquet(result: Result, out: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    batches = result.batches()
-    with pyarrow.parquet.ParquetWriter(out, batches.schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
+    try:
+        with result.batches() as batches, pyarrow.parquet.ParquetWriter(out, batches.schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+    except pyarrow.ArrowNotImplementedError as error:
+        raise InputError(f"Parquet cannot hold this result, so cast the column: {error}") from None
 
 
 WRITERS: dict[str, Callable[[Result, IO[bytes]], None]] = {

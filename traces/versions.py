@@ -1,18 +1,24 @@
 """Policy versions in the log, and monitors that are brought up to date from it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
 
 from compiler import Sources
 from compiler.diagnostics import Source
+from ingest.event import Event
+from ingest.log.reader import history, last_seq
 from ingest.log.row import CONTROL, Row, json_text
+from ingest.log.select import needed_events
+from ingest.log.store import Connection
+from ingest.requests import refitted
 from rules.monitor import Monitor
 from rules.needs import needs
 
 POLICY_LOADED = "policy:load"
+_LOADS = f"action_type = '{CONTROL}' AND action = '{POLICY_LOADED}'"
 
 
 def _texts(sources: Sources) -> dict[str, str]:
@@ -32,11 +38,9 @@ def control_row(sources: Sources, time: int) -> Row:
 
 def logged_versions(state: Path) -> tuple[list[tuple[int, str, Sources]], int]:
     """Each policy that was loaded, with its sequence number and its hash; and the last sequence number."""
-    from ingest.log.reader import history, last_seq
-
     with history(state) as connection:
-        query = "SELECT seq, policy, input FROM log WHERE action_type = ? AND action = ? ORDER BY seq"
-        loads, last = connection.execute(query, [CONTROL, POLICY_LOADED]).fetchall(), last_seq(connection)
+        query = f"SELECT seq, policy, input FROM log WHERE {_LOADS} ORDER BY seq"
+        loads, last = connection.execute(query).fetchall(), last_seq(connection)
     versions = []
     for seq, policy, texts in loads:
         named = {part: Source(f"the {part} of event {seq}", text) for part, text in msgspec.json.decode(texts).items()}
@@ -45,13 +49,36 @@ def logged_versions(state: Path) -> tuple[list[tuple[int, str, Sources]], int]:
 
 
 def rebuild(
-    monitor: Monitor, state: Path, last: int, patience: float, waiting: Callable[[str], None] | None = None
+    monitor: Monitor,
+    sources: Sources,
+    state: Path,
+    last: int,
+    patience: float,
+    waiting: Callable[[str], None] | None = None,
 ) -> None:
-    """Give a new monitor the events up to number `last`, with their recorded verdicts."""
-    from ingest.log.reader import history
-    from ingest.log.select import needed_events
+    """Give a new monitor of `sources` the events up to number `last`, with their recorded verdicts."""
+    wanted = needs(monitor.program)
+    if not wanted or not last:
+        return
+    with history(state, patience, waiting) as connection:
+        # No later event is stamped before this one, whatever the clock does.
+        ((now,),) = connection.execute(f"SELECT time_ns FROM log WHERE seq = {last:d}").fetchall()
+        # Events that were logged under another event schema may lack a field that is now pinned.
+        changed = _last_under_other_events(connection, sources, last)
+        older = needed_events(connection, wanted, now, 1, changed, coarse=True) if changed else ()
+        _commit(monitor, (refitted(event, monitor.program.schema) for event in older))
+        _commit(monitor, needed_events(connection, wanted, now, changed + 1, last))
 
-    if wanted := needs(monitor.program):
-        with history(state, patience, waiting) as connection:
-            for event in needed_events(connection, wanted, last):
-                monitor.commit(event, event.recorded.verdict if event.recorded else None)
+
+def _last_under_other_events(connection: Connection, sources: Sources, last: int) -> int:
+    query = f"SELECT seq, (input ->> 'event_schema') = ? FROM log WHERE {_LOADS} AND seq <= {last:d} ORDER BY seq DESC"
+    for seq, same in connection.execute(query, [_texts(sources)["event_schema"]]).fetchall():
+        if not same:
+            return last
+        last = seq
+    return 0
+
+
+def _commit(monitor: Monitor, events: Iterable[Event]) -> None:
+    for event in events:
+        monitor.commit(event, event.recorded.verdict if event.recorded else None)

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import resource
 
 from aiohttp import web
 
@@ -11,6 +12,7 @@ from ingest.errors import StateError
 
 _METHODS = {"/healthz": "GET", "/v1/decide": "POST", "/v1/outcome": "POST"}
 _BODY_SECONDS = 60
+_MAX_STRANGERS = 2048
 
 
 def _response(reply: Reply, headers: dict[str, str] | None = None) -> web.Response:
@@ -23,6 +25,22 @@ async def _body(request: web.BaseRequest) -> bytes | None:
         while len(body) <= MAX_BODY_BYTES and (chunk := await request.content.readany()):
             body += chunk
     return bytes(body) if len(body) <= MAX_BODY_BYTES else None
+
+
+class _Server(web.Server):
+    """Connections that have not shown the token cannot crowd out others: past a limit, the oldest is dropped."""
+
+    strangers: dict[web.RequestHandler, asyncio.Transport]
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        self.strangers[handler] = transport
+        if len(self.strangers) > min(_MAX_STRANGERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2):
+            self.strangers.pop(next(iter(self.strangers))).abort()
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        self.strangers.pop(handler, None)
+        super().connection_lost(handler, exc)
 
 
 async def listen(service: Service, host: str, port: int, token: str) -> web.ServerRunner:
@@ -40,6 +58,7 @@ async def listen(service: Service, host: str, port: int, token: str) -> web.Serv
         ):
             why = "send `Authorization: Bearer` with ENFORCER_TOKEN, or with the `token` in the state directory"
             return _response(failure(401, why), {"WWW-Authenticate": "Bearer"})
+        server.strangers.pop(request.protocol, None)
         try:
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -55,7 +74,9 @@ async def listen(service: Service, host: str, port: int, token: str) -> web.Serv
     # aiohttp logs a malformed request with a traceback and the offending header, which may be the token.
     silent = logging.Logger(__name__)
     silent.disabled = True
-    runner = web.ServerRunner(web.Server(handle, access_log=None, logger=silent), shutdown_timeout=1)
+    server = _Server(handle, access_log=None, logger=silent, auto_decompress=False)
+    server.strangers = {}
+    runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
     try:
         await web.TCPSite(runner, host, port, backlog=1024).start()

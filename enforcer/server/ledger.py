@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from typing import cast
+import re
+from typing import Any, cast
 
 from msgspec import structs
 
@@ -24,24 +25,34 @@ from traces import versions
 
 MAX_OUTPUT_BYTES = 1 << 20
 _MAX_NOTE_BYTES = 4096
-_MAX_REFUSED_BYTES = 1 << 16
+_MAX_UNTYPED_BYTES = 1 << 16
+_REQUEST_ID = re.compile(r"([1-9][0-9]{0,17})-[0-9a-f]{16}")
 
 
-def sequence_number(request_id: str) -> int | None:
-    number = request_id.partition("-")[0]
-    return int(number) if number.isascii() and number.isdigit() and len(number) < 19 else None
+def _size(value: Value) -> int:
+    return len(json_text(to_plain(value)).encode())
 
 
-def _fitted(value: Value, read: set[Path], room: list[int]) -> "Value | None":
-    """What is left of `value` with the paths in `read` kept whole, and as much else as there is `room` for."""
-    size = len(json_text(to_plain(value)).encode())
-    if size <= room[0] or () in read:
-        room[0] -= size
-        return value
-    if not isinstance(value, dict):
-        return None
-    parts = ((name, _fitted(item, {p[1:] for p in read if p[0] == name}, room)) for name, item in value.items())
-    return {name: part for name, part in parts if part is not None}
+def _fitted(record: Record, read: set[Path], room: int) -> Record:
+    """`record` with the paths in `read` kept whole, and as many of its other fields as there is `room` for."""
+    kept: Record = {}
+    for size, name in sorted((_size(item) + len(name) + 4, name) for name, item in record.items()):
+        item = record[name]
+        if size <= room or (name,) in read:
+            kept[name] = item
+        elif isinstance(item, dict):
+            kept[name] = _fitted(item, {path[1:] for path in read if path[0] == name}, room)
+        room -= size if name in kept else 0
+    return kept
+
+
+def _note(name: str, data: object, limit: int) -> Record:
+    """Some JSON as text, or its hash if it is too long."""
+    try:
+        text = json_text(data)
+    except RecursionError:
+        return {}
+    return {name: text} if len(text) <= limit else {f"{name}_sha256": hashlib.sha256(text.encode()).hexdigest()}
 
 
 class JournalLedger:
@@ -64,6 +75,11 @@ class JournalLedger:
         self._random = random[16:]
         return f"{self._recorder.seq + 1}-{random[:16]}"
 
+    def row_of(self, request_id: str) -> int | None:
+        """The number of the only row that can be this request, if there is one."""
+        match = _REQUEST_ID.fullmatch(request_id)
+        return int(match[1]) if match and int(match[1]) <= self._recorder.seq else None
+
     def decided(self, event: Event, channel: str, decision: monitor.Decision, answer: Decision) -> int:
         row = to_row(event, channel, {"provided": decision.provided} if decision.provided else None)
         row.policy, row.cause, row.errors = self._policy, decision.cause, decision.errors
@@ -76,34 +92,29 @@ class JournalLedger:
         row.target = shorten(target(action.type, action.id, request.input), _MAX_NOTE_BYTES)
         row.policy, row.verdict, row.cause, row.rules, row.reason = self._policy, "deny", cause, (), answer.reason
         row.errors = ()
-        try:
-            text = None if request.input is None else json_text(request.input)
-        except RecursionError:
-            text = None
-        if text is not None and len(text) > _MAX_REFUSED_BYTES:
-            row.extra = json_text({"input_sha256": hashlib.sha256(text.encode()).hexdigest()})
-        else:
-            row.input = text
+        note = {} if request.input is None else _note("input", request.input, _MAX_UNTYPED_BYTES)
+        row.input = cast(str | None, note.pop("input", None))
+        row.extra = json_text(note) if note else None
         self._append(row)
 
-    def ended(self, event: Event, channel: str, error: str | None) -> Event:
-        row = to_row(event, channel)
+    def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
+        notes = _note("undeclared_output", undeclared, _MAX_UNTYPED_BYTES) if undeclared else {}
+        row = to_row(event, channel, notes or None)
         if len(row.output or "") + len(row.extra or "") > MAX_OUTPUT_BYTES // 4:
-            event, row = self._shrunk(event, channel) or (event, row)
+            event = self._shrunk(event, notes)
+            row = to_row(event, channel, notes or None)
         row.policy, row.error = self._policy, error and shorten(error, _MAX_NOTE_BYTES)
         self._append(row)
         return event
 
-    def _shrunk(self, event: Event, channel: str) -> tuple[Event, Row] | None:
+    def _shrunk(self, event: Event, notes: Record) -> Event:
         places = self._schema.signatures[event.action, event.kind].outputs
         output = at_path(event.fields, places[0]) if places else None
-        whole = b"" if output is None else json_text(to_plain(output)).encode()
-        if output is None or len(whole) <= MAX_OUTPUT_BYTES:
-            return None
+        if not isinstance(output, dict) or len(whole := json_text(to_plain(output)).encode()) <= MAX_OUTPUT_BYTES:
+            return event
+        notes["output_sha256"] = hashlib.sha256(whole).hexdigest()
         read = {path[len(place) :] for place in places for path in self._read if path[: len(place)] == place}
-        kept = _fitted(output, read, [MAX_OUTPUT_BYTES]) or {}
-        event = structs.replace(event, fields=_replaced(event.fields, output, kept))
-        return event, to_row(event, channel, {"output_sha256": hashlib.sha256(whole).hexdigest()})
+        return structs.replace(event, fields=_replaced(event.fields, output, _fitted(output, read, MAX_OUTPUT_BYTES)))
 
     def _append(self, row: Row) -> int:
         try:

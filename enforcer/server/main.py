@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import ipaddress
-import os
+import resource
 import signal
 import sys
 from contextlib import AsyncExitStack, suppress
@@ -14,18 +14,19 @@ from msgspec import Struct
 
 from enforcer.answers import PolicyError
 from enforcer.loading import Policy, PolicyFiles, load
-from enforcer.places import SOCKET, TOKEN, TOKEN_VARIABLE
+from enforcer.places import SOCKET
 from enforcer.point import DecisionPoint
 from enforcer.server import unix
 from enforcer.server.durability import Drainer, Syncer
 from enforcer.server.ledger import JournalLedger
-from enforcer.server.secrets import MIN_SECRET_CHARS, Masker, http_token
+from enforcer.server.secrets import MIN_SECRET_CHARS, Masker, http_token, take_token_variable
 from enforcer.server.service import Service
 from enforcer.server.threads import in_thread
 from ingest.errors import InputError, StateError
 from ingest.event import Event, Verdict
 from ingest.log.reader import PATIENCE_SECONDS
 from ingest.log.recorder import Recorder
+from ingest.requests import refitted
 from ingest.text import printable
 from rules.monitor import Engine
 from traces.versions import rebuild
@@ -74,13 +75,15 @@ class _Server:
         self._point.tap = tap
         last = self._recorder.seq
         try:
-            await in_thread(lambda: rebuild(policy.monitor, self._options.state, last, PATIENCE_SECONDS, say))
+            await in_thread(
+                lambda: rebuild(policy.monitor, policy.sources, self._options.state, last, PATIENCE_SECONDS, say)
+            )
             while True:
                 # More than has arrived since the last turn, so that this ends however busy the server is.
                 batch = tap[: _CATCH_UP_EVENTS + len(tap) // 8]
                 del tap[: len(batch)]
                 for event, verdict in batch:
-                    policy.monitor.commit(event, verdict)
+                    policy.monitor.commit(refitted(event, policy.monitor.program.schema), verdict)
                 if not tap:
                     break
                 await asyncio.sleep(0)
@@ -110,15 +113,13 @@ class _Server:
             say(f"warning: a token of under {MIN_SECRET_CHARS} characters can be guessed, and is not masked in the log")
         return [f"http://{f'[{at}]' if ':' in at else at}:{number}" for at, number, *_ in runner.addresses]
 
-    async def run(self, policy: Policy, hangups: list[int]) -> None:
+    async def run(self, policy: Policy, token: str, hangups: list[int]) -> None:
         options, loop = self._options, asyncio.get_running_loop()
         stop, reload = asyncio.Event(), asyncio.Event()
         for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, reload)):
             loop.add_signal_handler(number, event.set)
         if hangups:
             reload.set()
-        has_token = options.listen or os.environ.get(TOKEN_VARIABLE, "").strip() or (options.state / TOKEN).exists()
-        token = http_token(options.state) if has_token else ""
         syncer = Syncer(self._recorder, say)
         service = Service(
             self._point, self._ledger, options.state, Masker([token]), syncer if options.sync else None, say
@@ -138,13 +139,22 @@ class _Server:
         say("stopped")
 
 
+def _allow_more_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard))
+
+
 def serve(options: Options) -> None:
+    _allow_more_connections()
     hangups: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
+    variable = take_token_variable()
     policy = _load(options)
     recorder = Recorder(options.state, say)
     try:
-        rebuild(policy.monitor, options.state, recorder.seq, float("inf"), say)
-        uvloop.run(_Server(options, policy, recorder).run(policy, hangups))
+        token = http_token(variable, options.state, needed=options.listen is not None)
+        rebuild(policy.monitor, policy.sources, options.state, recorder.seq, float("inf"), say)
+        uvloop.run(_Server(options, policy, recorder).run(policy, token, hangups))
     finally:
         recorder.close()

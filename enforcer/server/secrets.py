@@ -11,6 +11,7 @@ from enforcer.places import TOKEN, TOKEN_VARIABLE
 from ingest.errors import InputError, StateError
 from ingest.log.row import json_text
 from ingest.log.state import private_file
+from ingest.text import unescape
 
 MASK = "[REDACTED]"
 MIN_SECRET_CHARS = 16
@@ -19,10 +20,15 @@ MIN_SECRET_CHARS = 16
 T = TypeVar("T", bound=msgspec.Struct)
 
 
-def http_token(state: Path) -> str:
-    """The token from the environment, or else from the state directory, where a new one is written if there is none."""
-    token, origin = os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE
-    if not token:
+def take_token_variable() -> str:
+    """It leaves the environment, so that no provider and no child process finds it there."""
+    return os.environ.pop(TOKEN_VARIABLE, "").strip()
+
+
+def http_token(token: str, state: Path, needed: bool) -> str:
+    """`token`, from the environment, or else the state directory's, where a new one is written if one is `needed`."""
+    origin = TOKEN_VARIABLE
+    if not token and (needed or (state / TOKEN).exists()):
         origin = str(state / TOKEN)
         try:
             with open(private_file(state / TOKEN), "r+", encoding="ascii", errors="replace") as file:
@@ -44,14 +50,14 @@ class Masker:
     def text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
+            if "\\" in text and secret in unescape(text):
+                return MASK
         return text
 
     def message(self, message: T, raw: bytes) -> T:
         """`message`, which was decoded from `raw`, with every secret in it masked."""
-        if b"\\" in raw and self._secrets:  # An escape could hide one.
-            raw = msgspec.json.encode(message)
         for encoded in self._encoded:
-            if encoded in raw:
+            if encoded in raw or b"\\" in raw:  # An escape, JSON's or Cedar's, could hide one.
                 return type(message)(*map(self._masked, msgspec.structs.astuple(message)))
         return message
 

@@ -10,14 +10,16 @@ import msgspec
 from enforcer.answers import OutcomeError
 from enforcer.point import DecisionPoint
 from enforcer.server.durability import Syncer
-from enforcer.server.ledger import JournalLedger, sequence_number
+from enforcer.server.ledger import JournalLedger
 from enforcer.server.secrets import Masker
 from enforcer.server.threads import in_thread
 from ingest.errors import StateError
 from ingest.log.reader import request_and_outcome
+from ingest.plain import MAX_PROBLEMS
 from ingest.requests import Outcome, Request, decode_error
+from ingest.text import shorten
 
-MAX_BODY_BYTES = 32 << 20
+MAX_BODY_BYTES = 16 << 20
 MAX_REQUEST_BYTES = 1 << 20
 
 _LOOKUP_PATIENCE_SECONDS = 5
@@ -91,19 +93,22 @@ class Service:
             outcome = self._masker.message(_decode_outcome(body), body)
         except BAD_JSON as error:
             return self.malformed("an outcome", error)
-        if not self._point.knows(outcome.request_id) and (seq := sequence_number(outcome.request_id)):
+        if not self._point.knows(outcome.request_id) and (seq := self._ledger.row_of(outcome.request_id)):
             return self._late_outcome(outcome, seq)
         reply = self._record(outcome)
         return self._after_sync(reply) if self._syncer else reply
 
     def _record(self, outcome: Outcome) -> Reply:
         try:
-            self._point.outcome(outcome, self._point.stamp())
+            undeclared = self._point.outcome(outcome, self._point.stamp())
         except OutcomeError as error:
             return failure(error.status, str(error))
         except Exception as error:
             return self._broken(error)
-        return _RECORDED
+        if not undeclared:
+            return _RECORDED
+        names = ", ".join(f"`output.{shorten(name, 80)}`" for name in undeclared[:MAX_PROBLEMS])
+        return 200, _encode({"recorded": True, "warning": f"not in the schema, so rules cannot read: {names}"}) + b"\n"
 
     async def _late_outcome(self, outcome: Outcome, seq: int) -> Reply:
         """The outcome of a request from before a restart, or from long ago, which only the log remembers."""

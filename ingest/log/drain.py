@@ -14,16 +14,16 @@ from pathlib import Path
 from ingest.errors import StateError
 from ingest.log import journal
 
-_BATCH = 20_000
+_BATCH_BYTES = 16 << 20
 _PAUSE_SECONDS = 0.5
 _PATIENCE_SECONDS = 2
 
 
-def drain(state: Path, after: int) -> int:
-    """Copy a batch of the rows past `after`, and return the log's last sequence number."""
-    entries = journal.snapshot(state, after, _BATCH)
+def drain(state: Path, after: int) -> tuple[int, bool]:
+    """Copy a batch of the rows past `after`. Returns the log's last sequence number, and whether the batch was full."""
+    entries = journal.snapshot(state, after, _BATCH_BYTES)
     if not entries:
-        return after
+        return after, False
     import duckdb
     import pyarrow  # noqa: F401  (Loaded before the file is taken, and not while it is held.)
 
@@ -36,7 +36,7 @@ def drain(state: Path, after: int) -> int:
                 store.insert(connection, "stored.log", new)
     except duckdb.Error as error:
         raise StateError(f"cannot write the log in {state}: {error}") from None
-    return new[-1][0] if new else last
+    return new[-1][0] if new else last, sum(len(packed) for _, packed, _ in entries) >= _BATCH_BYTES
 
 
 def main(state: Path, last: int) -> None:
@@ -57,13 +57,12 @@ def main(state: Path, last: int) -> None:
     while True:
         final, before = finishing.wait(0 if behind else _PAUSE_SECONDS), last
         try:
-            last = drain(state, last)
+            last, behind = drain(state, last)
             report = f"{last}" if last != before else ""
         except StateError as error:
-            report = "!" + " ".join(str(error).split())
+            behind, report = False, "!" + " ".join(str(error).split())
         if report:
             print(report, flush=True)
-        behind = last - before >= _BATCH
         if final and not behind:
             os._exit(0)
 

@@ -78,8 +78,8 @@ class Journal:
         self._connection.close()
 
 
-def snapshot(state: Path, after: int = 0, at_most: int = -1) -> list[Entry]:
-    """The journal's entries past `after`, in order. This never makes the writer wait."""
+def snapshot(state: Path, after: int = 0, room: float = float("inf")) -> list[Entry]:
+    """The journal's entries past `after`, in order, until they fill `room` bytes. This never makes the writer wait."""
     path = state.absolute() / JOURNAL
     if not path.exists():
         return []
@@ -91,7 +91,11 @@ def snapshot(state: Path, after: int = 0, at_most: int = -1) -> list[Entry]:
         ) as connection:
             if not _is_set_up(connection, path):
                 return []
-            query = "SELECT seq, row, hash FROM journal WHERE seq > ? ORDER BY seq LIMIT ?"
-            return connection.execute(query, (after, at_most)).fetchall()
+            entries = []
+            for entry in connection.execute("SELECT seq, row, hash FROM journal WHERE seq > ? ORDER BY seq", (after,)):
+                entries.append(entry)
+                if (room := room - len(entry[1])) <= 0:
+                    break
+            return entries
     except sqlite3.Error as error:
         raise _failure(path, error) from None

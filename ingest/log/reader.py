@@ -63,8 +63,7 @@ def events_between(state: Path, first: int, last: int, form_of: Callable[[str | 
     while first <= last:
         end = min(last, (first - 1) // _PAGE * _PAGE + _PAGE)
         with history(state) as connection:
-            page = connection.execute(query, [first, end]).fetchall()
-        yield from to_events(page, form_of)
+            yield from to_events(rows(connection, query, [first, end]), form_of)
         first = end + 1
 
 

@@ -24,7 +24,7 @@ class Recorder:
     def _resume(self, say: Callable[[str], None]) -> None:
         state = self.state
         if not (state / LOG).exists():
-            if journal.snapshot(state, at_most=1):
+            if journal.snapshot(state, room=1):
                 raise damaged(state, f"{LOG} is missing; put it back, or remove the directory to start afresh")
             store.create(state)
         with history(state, float("inf"), say) as connection:

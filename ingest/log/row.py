@@ -138,7 +138,9 @@ class _Spellings(dict[Entity | None, str | None]):
     def __missing__(self, entity: Entity | None) -> str | None:
         if len(self) > 10_000:
             self.clear()
-        text = self[entity] = None if entity is None else str(entity)
+        text = None if entity is None else str(entity)
+        if len(text or "") < 200:
+            self[entity] = text
         return text
 
 

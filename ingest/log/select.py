@@ -31,9 +31,9 @@ class _Query:
         """A test on the raw JSON, which is far quicker than parsing it."""
         return f"contains({path[0]}::VARCHAR, {self._bind(json_text(text)[1:-1])})"
 
-    def scan(self, need: Need, now: int, last: int) -> str:
+    def scan(self, need: Need, now: int, first: int, last: int) -> str:
         cutoff = max(0, (now // SECOND - need.seconds) * SECOND)
-        tests = [f"time_ns >= {cutoff:d} AND seq <= {last:d}", _SEEN_BY_RULES]
+        tests = [f"time_ns >= {cutoff:d} AND seq BETWEEN {first:d} AND {last:d}", _SEEN_BY_RULES]
         if need.action:
             columns = {
                 "action": need.action.id,
@@ -71,14 +71,17 @@ def _coarser(needs: list[Need]) -> list[Need]:
     return merged if len(merged) <= _MAX_SCANS else [Need(max(longest.values()))]
 
 
-def needed_events(connection: Connection, needs: list[Need], last: int) -> Iterator[Event]:
-    """In order, the events up to number `last` that a decision at any later time may depend on."""
-    # No later event is stamped before this one, whatever the clock does.
-    newest = connection.execute("SELECT time_ns FROM log WHERE seq = ?", [last]).fetchall()
-    if not needs or not newest:
-        return iter(())
+def needed_events(
+    connection: Connection, needs: list[Need], now: int, first: int, last: int, coarse: bool = False
+) -> Iterator[Event]:
+    """In order, the events numbered `first` to `last` that a decision at `now` or later may depend on.
+
+    If `coarse`, they are not chosen by their fields.
+    """
     query = _Query()
-    scans = [query.scan(need, newest[0][0], last) for need in (needs if len(needs) <= _MAX_SCANS else _coarser(needs))]
+    scans = [
+        query.scan(need, now, first, last) for need in (_coarser(needs) if coarse or len(needs) > _MAX_SCANS else needs)
+    ]
     return to_events(_once(rows(connection, f"FROM ({' UNION ALL '.join(scans)}) ORDER BY seq", query.parameters)))
 
 

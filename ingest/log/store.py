@@ -92,8 +92,10 @@ def attached(
             raise damaged(path, error) from None
         require_format(version, path)
         yield
-    finally:
-        connection.execute("DETACH stored")
+    except BaseException:
+        connection.close()  # `DETACH` fails while a result is open, and would hide the real error.
+        raise
+    connection.execute("DETACH stored")
 
 
 def head(connection: Connection) -> tuple[int, int, bytes]:

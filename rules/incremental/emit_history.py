@@ -24,6 +24,7 @@ class HistoryEmitter:
         self._sliced = sliced
         self._ordered = ordered
         self._stores: dict[object, tuple[Any, Cost]] = {}
+        self._late: dict[object, Emitted] = {}
         self.counts_positions = False
         """Whether anything depends on two positions being next to each other."""
         self._code.globals.update(NEVER=NEVER, EMPTY=Timeline(), total_of=total_of, memo=upkeep.memo)
@@ -90,7 +91,11 @@ class HistoryEmitter:
         stored = self._lookup(atom, split, self._code.constant(store.entries) + ".get({}, EMPTY)", "EMPTY")
         if not split.late:
             return Emitted(stored, cost)
-        late = self._clauses.function(split.late, columns + sorted(mode), outputs, past=True, varying=columns)
+        if (atom.predicate, mode) not in self._late:
+            self._late[atom.predicate, mode] = self._clauses.function(
+                split.late, columns + sorted(mode), outputs, True, columns
+            )
+        late = self._late[atom.predicate, mode]
         given = names(variable for variable in atom.arguments if variable in bound)
         asked = tuple_of([late.text, *given])
         refined = call(f"{stored}.refined", late.text, *given)

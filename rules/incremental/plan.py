@@ -40,6 +40,7 @@ class Planner:
         self.reach = simplified.reach
         self.is_pure = simplified.is_pure
         self._solvable: dict[tuple[str, Mode], bool] = {}
+        self._splits: dict[tuple[str, Mode, bool], Split] = {}
 
     def solvable(self, atom: p.Atom, bound: Set[p.Var]) -> bool:
         asked = atom.predicate, mode_of(atom, bound)
@@ -100,6 +101,11 @@ class Planner:
 
     def split(self, predicate: str, mode: Mode, deduplicated: bool) -> Split:
         """A `deduplicated` store keeps a row once however often it occurs, and can afford to join more eagerly."""
+        if (predicate, mode, deduplicated) not in self._splits:
+            self._splits[predicate, mode, deduplicated] = self._split(predicate, mode, deduplicated)
+        return self._splits[predicate, mode, deduplicated]
+
+    def _split(self, predicate: str, mode: Mode, deduplicated: bool) -> Split:
         known: set[p.Var] = set()
         early: list[p.Literal] = []
         pending = list(self.clauses[predicate].body)

@@ -69,6 +69,16 @@ LOAD_ERRORS = [
     (temporal("sum_within(3, 1h, Write{}) > 0"), "3", "name of a variable"),
     (temporal("formerly within ?w Read{}"), "?w", "outside a macro"),
     (temporal("exists ($x: Long). Read{input.size: $x}"), "$x", "outside a macro"),
+    ("permit() when guardrails temporal true };", "temporal", "expected `{`"),
+    (temporal("Read{input.size: (5)}"), "5", "only a formula or an aggregate"),
+    (temporal('Read{} && action == Action::"Read"'), "action", "in a pattern"),
+    ("def temporal five() { 5 };", "5", "expected a formula"),
+    (
+        temporal("id(count_within(1h, Read{})) > 3", "def temporal id(?x) { ?x };"),
+        "count_within(1h, Read{})",
+        "formula",
+    ),
+    ("def cedar m(?principal) { ?principal };", "?principal", "template"),
     ("def cedar count() { 1 };", "count", "reserved"),
     ("def cedar m() { 1 }; def temporal m() { Read{} };", "m", "defined twice"),
     ("def cedar m(?a, ?a) { ?a };", "?a", "declared twice"),
@@ -93,6 +103,15 @@ FINDINGS = [
     ),
     (cedar('principal.dept == "a"'), "dept", "`Bot` has no `principal.dept`"),
     (cedar("principal is Usr"), "Usr", "did you mean `User`"),
+    (
+        cedar("if context.input.size == 1 then context.input.path > 1 else false"),
+        "context.input.path > 1",
+        "expected Long",
+    ),
+    (cedar('(context.input.size) == "a"'), '(context.input.size) == "a"', "not compatible"),
+    (cedar('context.input["enforcer-tripwire"] == 1'), '"enforcer-tripwire"', "has no"),
+    ("def cedar big(?x) { ?x > 1 };" + cedar('big("a")'), 'big("a")', "expected Long"),
+    (temporal("(count for (x: Long). where Read{} && formerly within 1h (x == 5)) > 0"), "x == 5", "does not depend"),
     (cedar("[].isEmpty()"), "[].isEmpty()", "empty set"),
     (cedar('ip("10.0.0").isIpv4()'), 'ip("10.0.0").isIpv4()', "IP address"),
     (cedar("context == {} && temporal { Read{} }"), "context", "as a whole"),
@@ -196,6 +215,11 @@ def test_every_error_is_reported_and_not_only_the_first():
     assert [error.span.line for error in compiled("\n".join(rules)).errors] == [1, 2, 2, 3, 5, 5]
 
 
+def test_each_undeclared_variable_is_reported_and_a_broken_macro_only_once():
+    assert [error.span.text for error in compiled(temporal("Read{input.path: x, input.size: y}")).errors] == ["x", "y"]
+    assert [error.span.text for error in compiled("def cedar m() { 1 + };" + cedar("m() > 1")).errors] == ["}"]
+
+
 def test_an_error_shows_its_line_with_the_span_underlined():
     (error,) = compiled('permit ()\n\twhen { "日本\x1b" == context.input.pth };').errors
     assert error.render().splitlines()[1:] == [
@@ -226,8 +250,10 @@ def test_a_custom_library_replaces_the_default_one_and_its_rules_are_ignored():
         temporal("Read{a: " * 5000),
         "def cedar twice(?x) { ?x && ?x };" + cedar("twice(" * 40 + "true" + ")" * 40),
         "def cedar deep(?x) { [[[[[[[[?x]]]]]]]] };" + cedar("deep(" * 40 + "1" + ")" * 40),
+        "def cedar deep() { " + "(" * 25 + "1" + (" + 1" * 20 + ")") * 25 + " };",
+        "def cedar has3(?x) { {a: {b: {c: ?x}}} has a.b.c };" + cedar("has3(" * 15 + "1" + ")" * 15),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_nesting_and_expansion_have_limits(policy):
     assert [error.code for error in compiled(policy).errors] == ["limit"]
@@ -239,6 +265,8 @@ def test_nesting_and_expansion_have_limits(policy):
         ('{"": {}}', "{", "not JSON"),
         ("entity A = { n: Lng };", "Lng", "did you mean `Long`"),
         ("entity A in [B];", "B", "no entity type"),
+        ('entity E enum ["a"]; entity U in [E];', "E", "is an enum"),
+        ("entity E; action a appliesTo { principal: E, resource: E, context: { providers: Long } };", "a", "reserves"),
         ("entity A; entity A;", "A", "twice"),
         ("type A = { b: B }; type B = Set<A>;", "A", "contains itself"),
         ("action a in b; action b in a;", "a", "in itself"),
@@ -290,6 +318,9 @@ def test_pins_and_horizons_are_checked():
     assert_reports(
         compiled(temporal("Read{}"), events=event_schema(pin.replace("path", "note"))), "request", "optional"
     )
+    assert_reports(
+        compiled(temporal("Read{}"), events=event_schema("pin who: Repo = principal")), "request", "pinned to"
+    )
     nested = "formerly within 1h (formerly within 1s Read{})"
     result = compiled(temporal(nested), events="max_horizon = 1h " + event_schema())
     assert_reports(result, f"temporal {{ {nested} }}", "looks back 3601s")
@@ -297,6 +328,11 @@ def test_pins_and_horizons_are_checked():
 
 def box(action, condition="true", effect="permit"):
     return f'{effect} (principal, action == Box::Action::"{action}", resource) when {{ {condition} }};'
+
+
+def temporal_on_path(test):
+    read = 'Box::Action::"fs:read"::response{input.path: p}'
+    return f"temporal {{ exists (p: String). formerly within 1h {read} && {test} }}"
 
 
 READ_BEFORE = 'temporal { formerly within 30d Box::Action::"fs:read"::response{} }'
@@ -310,6 +346,7 @@ READ_BEFORE = 'temporal { formerly within 30d Box::Action::"fs:read"::response{}
         (box("fs:read", '["~/src/"].contains(context.input.path)'), "error", "never ends in `/`"),
         (box("fs:write", READ_BEFORE.replace("{}", f'{{input.path: "{HOME}"}}')), "error", "inert literal"),
         ('@id("a") permit(); @id("a") forbid();', "error", "one @id to more than one rule"),
+        (box("fs:write", temporal_on_path('p == "/tmp/"')), "error", "never ends in `/`"),
         (box("fs:other"), "error", "reserved action"),
         ("permit();" + box("fs:write", READ_BEFORE), "error", "cap as a permit"),
         (box("fs:write", READ_BEFORE.replace("30d", "366d")), "error", "365d"),

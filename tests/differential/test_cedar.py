@@ -6,7 +6,7 @@ import cedarpy
 import pytest
 
 from ingest.event import Event
-from ingest.plain import read_entities, untyped
+from ingest.plain import Readers, untyped
 from ingest.values import Entity
 from tests.differential.seeds import seeds
 from tests.support import agreed, program_of
@@ -241,7 +241,7 @@ def context(rng):
 def compare_with_cedar(rng, conditions, requests):
     policy = "\n".join(f"permit (principal, action, resource) when {{ {condition} }};" for condition in conditions)
     program, parsed, outcomes = program_of(policy, SCHEMA), cedarpy.PolicySet.from_str(policy), set()
-    entities = read_entities(ENTITIES, program.schema)
+    entities = Readers(program.schema, lenient=False).entities(ENTITIES, [])
     contexts = [context(rng) for _ in range(requests)]
     scope = Entity("User", "ann"), Entity("Repo", "r")
     events = [

@@ -43,7 +43,7 @@ def test_compile_prints_the_program(write):
         '    action in [Box::Action::"http:request"],',
         '    cedar(context.input.host == "slack.com"),',
         "    p2(Now).",
-        "p2(I) :- Y = count({X : p1(I, X)}), Y >= 3.",
+        "p2(I) :- X = count({Y : p1(I, Y)}), X >= 3.",
         "p1(I, X) :- formerly(I, 10m, p0(_, X)).",
         "p0(I, X) :-",
         '    event(I, Box::Action::"http:request", request),',

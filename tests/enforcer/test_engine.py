@@ -91,10 +91,12 @@ def test_any_python_value_that_does_not_fit_is_denied(arguments):
 
 
 def test_plain_json_is_typed_by_the_schema():
-    policy = """permit (principal is User in Team::"t", action, resource) when {
-        context.input has cost && context.input.cost == decimal("1.5") && context.input has tier && context.input.tier == Tier::"low"
-        && context.input has at && context.input.at == datetime("2026-01-31") && context.input has labels
-        && context.input.labels == ["a", "b"] && principal.hasTag("k") && principal has boss && principal.boss == User::"bob" };"""
+    policy = """permit (principal is User in Team::"t", action, resource)
+        when { context.input has cost && context.input.cost == decimal("1.5") }
+        when { context.input has tier && context.input.tier == Tier::"low" }
+        when { context.input has at && context.input.at == datetime("2026-01-31") }
+        when { context.input has labels && context.input.labels == ["a", "b"] }
+        when { principal.hasTag("k") && principal has boss && principal.boss == User::"bob" };"""
     decider = Engine(policy, policy_schema=SCHEMA)
     entities = [
         {"uid": 'User::"ann"', "attrs": {"dept": "x", "boss": "bob"}, "parents": ['Team::"t"'], "tags": {"k": "v"}}

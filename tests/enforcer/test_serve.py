@@ -1,3 +1,4 @@
+import contextlib
 import http.client
 import json
 import os
@@ -13,7 +14,7 @@ import duckdb
 import pytest
 
 from enforcer import Client, OutcomeError
-from tests.support import SCHEMA, eventually, post, read, run, spelt_out, sql
+from tests.support import SCHEMA, event_schema, eventually, post, read, run, spelt_out, sql
 
 ALL = '@id("all") permit (principal, action, resource);\n'
 BUDGET = (
@@ -22,7 +23,9 @@ BUDGET = (
 @id("slack") @description("Three posts in ten minutes")
 forbid (principal, action == Box::Action::"http:request", resource)
 when { context.input.host == "slack.com" }
-when temporal { count_within(10m, Box::Action::"http:request"::request{input.host: "slack.com", verdict: "allow"}) >= 3 };
+when temporal {
+  count_within(10m, Box::Action::"http:request"::request{input.host: "slack.com", verdict: "allow"}) >= 3
+};
 """
 )
 TAINT = (
@@ -187,7 +190,7 @@ def test_an_outcome_is_accepted_once_for_an_allowed_request_even_after_a_restart
         return [ask(server, "/v1/outcome", {"request_id": id_, "output": {"result": "completed"}})[0] for id_ in ids]
 
     assert statuses(ended, ended, denied, "nonsense", still_open[:-1]) == [200, 409, 409, 404, 404]
-    with pytest.raises(OutcomeError, match="`output.result` should be one of") as refusal:
+    with pytest.raises(OutcomeError, match="should be one of completed") as refusal:
         client.outcome(still_open, {"result": "done"})
     assert refusal.value.status == 400
     server.kill()
@@ -221,8 +224,9 @@ def test_the_token_is_masked_before_deciding_and_is_in_no_file(serve):
     server = serve(policy, *HTTP, env=os.environ | {"ENFORCER_TOKEN": token})
     body = json.dumps({"action": "fs:read", "input": read(f"/{token}"), "session": token})
     bodies = [body, body.replace("a-token", "\\u0061-token"), body.replace("path", token), json.dumps({token: 1})]
+    bodies.append(json.dumps({"action": "fs:read", "input": read("/"), "principal": f'Box::Agent::"\\x61{token[1:]}"'}))
     replies = [ask(server, "/v1/decide", text.encode(), token)[1] for text in bodies]
-    assert [reply["verdict"] for reply in replies] == ["allow", "allow", "deny", "deny"]
+    assert [reply["verdict"] for reply in replies] == ["allow", "allow", "deny", "deny", "deny"]
     assert token not in json.dumps([replies, server.said, sql(server.state, "FROM log")])
     assert not any(token.encode() in path.read_bytes() for path in server.state.glob("journal*"))
 
@@ -235,7 +239,7 @@ def test_a_bad_body_gets_its_cause_and_never_an_allow(serve):
         (b"{'action': 1}", 400, "byte 1"),
         (b'{"action": "\xff"}', 400, "not a request"),
         (b'{"action": "a", "input": {"a": ' + b"[" * 100_000, 400, "nested too deeply"),
-        (b" " * (33 << 20), 413, "limit"),
+        (b" " * (17 << 20), 413, "limit"),
         ([request], 400, "Expected `object`"),
         ({"input": {}}, 400, "missing required field `action`"),
         (request | {"verdict": "allow"}, 400, "unknown field `verdict`"),
@@ -250,7 +254,7 @@ def test_a_bad_body_gets_its_cause_and_never_an_allow(serve):
         (request | {"input": post(port=2**63)}, 200, "beyond 64 bits"),
         (request | {"input": post(hots="a")}, 200, "did you mean `host`"),
         (request | {"input": post(path="/" * (1 << 20))}, 200, "larger than the limit"),
-        (request | {"input": post(path=json.loads("[" * 200 + "]" * 200))}, 200, "limit of 128 levels"),
+        (request | {"input": post(path=json.loads("[" * 200 + "]" * 200))}, 200, "should be String, not an array"),
     ]
     for body, status, words in cases:
         found, reply = ask(server, "/v1/decide", body)
@@ -263,7 +267,7 @@ def test_a_bad_body_gets_its_cause_and_never_an_allow(serve):
 def test_the_socket_answers_each_line_in_order_whatever_it_holds(serve):
     server = serve(ALL)
     good = json.dumps({"decide": {"action": "fs:read", "input": read("/a")}}).encode()
-    lines = [b"rubbish", b"{}", b'{"outcome": {"request_id": "1-a"}}', b"x" * (33 << 20), *[good] * 300]
+    lines = [b"rubbish", b"{}", b'{"outcome": {"request_id": "1-a"}}', b"x" * (17 << 20), *[good] * 300]
     with socket.socket(socket.AF_UNIX) as link:
         link.connect(str(server.state / "serve.sock"))
         link.sendall(b"\n".join(lines))
@@ -318,3 +322,44 @@ def test_a_client_that_timed_out_does_not_take_the_late_answer_for_the_next(serv
 
 def test_a_state_directory_may_be_deeper_than_a_socket_address(serve, tmp_path):
     assert serve(ALL, state=tmp_path / ("é d" * 50)).client().decide("fs:read", read("/a"))
+
+
+def test_a_client_does_not_guess_at_a_value_that_is_not_json(serve):
+    assert "a bytes is not a JSON value" in serve(ALL).client().decide("fs:read", read(b"/etc/shadow")).reason
+
+
+def test_an_output_that_the_schema_lacks_does_not_lose_the_outcome(serve):
+    server = serve(TAINT, *HTTP)
+    request = server.client().decide("fs:read", read("~/customers/a")).request_id
+    status, reply = ask(server, "/v1/outcome", {"request_id": request, "output": {"result": "completed", "size": 0.5}})
+    assert status == 200 and "`output.size`" in reply["warning"]
+    assert not server.client().decide("http:request", post())
+    query = "SELECT output, extra ->> 'undeclared_output' AS rest FROM log WHERE kind = 'response'"
+    assert sql(server.state, query) == [{"output": {"result": "completed"}, "rest": '{"size":0.5}'}]
+
+
+def test_a_pin_that_is_added_later_applies_to_the_past(serve, write):
+    policy = spelt_out('permit(); forbid(action == Action::"Push") when temporal { formerly within 1h Read{} };')
+    events = write("e", event_schema())
+    server = serve(policy, "--policy-schema", write("s", SCHEMA), "--event-schema", events)
+
+    def allowed(action, path):
+        return server.client().decide(action, {"path": path, "size": 1}, principal='Bot::"b"').allowed
+
+    assert [allowed("Read", "a"), allowed("Read", "b"), allowed("Push", "c")] == [True, True, False]
+    events.write_text(event_schema("pin subject: String = context.input.path"))
+    for _ in range(2):
+        reload(server, policy, "is in force")
+        assert [allowed("Push", path) for path in "abc"] == [False, False, True]
+    replayed, recorded = replayed_and_recorded(server.state)
+    assert replayed == recorded
+
+
+def test_connections_without_the_token_cannot_use_up_the_descriptors(serve):
+    server = serve(ALL, *HTTP)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (128, 128))
+    idle = [socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) for _ in range(200)]
+    with contextlib.suppress(ConnectionResetError):
+        assert idle[100].recv(1) == b""
+    assert server.client().decide("fs:read", read("/a"))
+    assert ask(server, "/v1/decide", {"action": "fs:read", "input": read("/a")})[1]["verdict"] == "allow"

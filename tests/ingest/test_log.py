@@ -33,7 +33,7 @@ def contents(state):
 def test_a_reader_sees_each_row_once_wherever_it_is(tmp_path):
     record(tmp_path, 3).close()
     assert numbers(tmp_path) == [1, 2, 3]
-    assert drain(tmp_path, 0) == 3
+    assert drain(tmp_path, 0) == (3, False)
     recorder = record(tmp_path, 2)
     assert numbers(tmp_path) == [1, 2, 3, 4, 5]
     assert recorder.journal.trim(3, 100)
@@ -42,7 +42,7 @@ def test_a_reader_sees_each_row_once_wherever_it_is(tmp_path):
 
 def test_a_drain_that_is_repeated_adds_nothing_twice(tmp_path):
     record(tmp_path, 3).close()
-    assert [drain(tmp_path, 0), drain(tmp_path, 0), drain(tmp_path, 1)] == [3, 3, 3]
+    assert [drain(tmp_path, 0), drain(tmp_path, 0), drain(tmp_path, 1)] == [(3, False)] * 3
     assert numbers(tmp_path) == [1, 2, 3]
 
 

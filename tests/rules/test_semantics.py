@@ -181,6 +181,11 @@ def test_formulas_and_expressions_run_at_the_limit_of_nesting():
     )
 
 
+def test_independent_variables_are_not_multiplied_out():
+    parts = (f"(exists (v{n}: Long). formerly within 1h Write{{input.size: v{n}}}) && " for n in range(10))
+    assert holds("".join(parts) + "formerly within 1h Test{}", [sized(0, size) for size in range(12)]) == "d" * 12
+
+
 def test_a_clause_may_enumerate_more_windows_than_python_nests_loops():
     binders = "".join(f"exists (v{n}: Long). " for n in range(25))
     parts = " && ".join(f"formerly within 1h Write{{input.size: v{n}}} && v{n} > context.input.size" for n in range(25))

@@ -37,7 +37,7 @@ def jsonl(*objects):
 
 
 def test_piped_output_is_the_dogwood_commands(replay):
-    policy = 'permit(action == Action::"Read"); permit(action == Action::"Read"); forbid(action == Action::"Push") when { context.a };'
+    policy = 'permit(action == Action::"Read");' * 2 + 'forbid(action == Action::"Push") when { context.a };'
     done = replay(policy, "\n".join([line(1, "Read"), line(2, "Read::response"), line(9, "Test"), line(9, "Push")]))
     assert done.stdout.splitlines() == [
         "@1 (time point 0): ALLOW  [rules: 0, 1]",

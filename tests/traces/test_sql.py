@@ -77,6 +77,8 @@ def test_an_agents_text_stays_text_in_each_format(state):
         "COPY (SELECT 1) TO '{state}/events.duckdb' (FORMAT csv)",
         "EXPLAIN ANALYZE COPY (SELECT 1) TO '{state}/events.duckdb' (FORMAT csv)",
         "COPY (PIVOT decisions ON verdict) TO '{state}/events.duckdb' (FORMAT csv)",
+        "WITH a AS (COPY (SELECT 1) TO '{state}/events.duckdb' (FORMAT csv)) FROM a",
+        "WITH a AS (DELETE FROM stored.log RETURNING seq) FROM a",
         "ATTACH '{state}/new.duckdb'",
         "SET enable_external_access = true",
         "FROM read_blob('{state}/journal.sqlite')",
@@ -103,6 +105,16 @@ def test_a_query_can_alter_nothing_and_read_no_other_file(state, query):
 def test_a_bad_query_gets_its_cause(state, query, words, name):
     said = run("sql", "--state", state, "--format", name, query, status=2).stderr
     assert words in said and "\x1b" not in said
+
+
+def test_a_value_that_a_format_cannot_hold_gets_a_message(state):
+    assert (
+        "cast"
+        in run(
+            "sql", "--state", state, "--format", "parquet", "SELECT INTERVAL 1 DAY", status=2, errors="replace"
+        ).stderr
+    )
+    assert "error" in run("sql", "--state", state, "SELECT INTERVAL 100000000 YEARS", status=2).stderr
 
 
 def test_a_directory_with_no_log_is_named_and_not_created(tmp_path):
