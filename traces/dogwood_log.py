@@ -1,200 +1,143 @@
-"""Dogwood's `.log` traces: one event to a line."""
+"""Dogwood's `.log` traces: one event to a line.
+
+Most lines of a trace differ from some earlier one only in their strings and numbers. Once such a shape has come up a
+few times, it gets a template: a regex that matches just that shape, and a function that builds the event from the
+regex's groups. Both are derived from `dogwood_line`'s parse of one line, and any line that does not match goes there.
+"""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
+from ingest.code import Code, tuple_of
 from ingest.errors import InputError
-from ingest.event import NO_ENTITIES, SECOND, Entities, EntityData, Event
-from ingest.extensions import CONSTRUCTORS, LONG_MAX, LONG_MIN, parse_decimal
-from ingest.text import shorten, unescape
-from ingest.values import MAX_DEPTH, BadDecimal, Entity, Record, Value, set_of
+from ingest.event import NO_ENTITIES, SECOND, EntityData, Event
+from ingest.extensions import Decimal, parse_decimal
+from ingest.text import unescape
+from ingest.values import Entity, Value, set_of, unkey
+from traces.dogwood_line import STRING, LineParser
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
-_STRING = r'"((?:[^"\\]++|\\.)*+)"'
-_TIME = re.compile(r"@([+-]?[0-9]+)\s")
-_GROUP = re.compile(r"\s*(scope|entities|request_context)\s*\(")
-_UID = re.compile(rf"\s*((?:{_NAME}::)++){_STRING}")
-_KIND = re.compile(rf"::({_NAME})\s*\(")
-_KEY = re.compile(rf'\s*(?:{_STRING}|([^\s:,(){{}}\[\]"]+))\s*:')
-_QUOTED = re.compile(rf"\s*{_STRING}")
-_CONSTRUCTED = re.compile(rf"\s*(decimal|datetime|duration|ip|ipaddr)\(\s*{_STRING}\s*\)")
-_BARE = re.compile(r'\s*+([^,(){}\[\]"]+)')
-_MARK = re.compile(r"\s*(in\b|.?)")
-_INTEGER = re.compile(r"[+-]?0*[0-9]{1,19}")
-_FRACTION = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-_WORDS: dict[str, bool | None] = {"true": True, "false": False, "null": None}
+_SIGHTINGS = 24  # A template costs about as much to make as this many lines do to parse.
+_MAX_TEMPLATES = 2000
+_MAX_TEMPLATE_CHARS = 20_000
+_MAX_TEMPLATE_DEPTH = 16
+
+_STRINGS = re.compile(STRING)
+_NUMERIC = b"0123456789-"
+_INTEGER, _DECIMAL = r"(-?[0-9]{1,18})", r"(-?[0-9]{1,14}\.[0-9]{1,4})"
+
+Template = tuple[Callable[[str], re.Match[str] | None], Callable[..., Event]]
 
 
-def bare_value(text: str) -> "Value | None":
-    if text in _WORDS:
-        return _WORDS[text]
-    if len(text) < 100 and _INTEGER.fullmatch(text) and LONG_MIN <= int(text) <= LONG_MAX:
-        return int(text)
-    if not _FRACTION.fullmatch(text):
-        return text
-    try:
-        return parse_decimal(text)
-    except ValueError:
-        return BadDecimal(text)
+class _Slot:
+    """A value that a template takes from each line."""
+
+    def __init__(self, expression: str, type_: type) -> None:
+        self.expression, self.type = expression, type_
 
 
-class LineParser:
+class _Templater(LineParser):
+    """Parses a line into an event that has a `_Slot` wherever another line of its shape may differ."""
+
     def __init__(self, line: str) -> None:
-        self._line = line
-        self._at = 0
-        self._bad_decimal: BadDecimal | None = None
+        super().__init__(line)
+        self._escapes = "\\" in line
+        self._code = Code(Entity=Entity, EntityData=EntityData, Event=Event, set_of=set_of, unescape=unescape)
+        self._pattern = ["@", _INTEGER]
+        self._done = len(line.split()[0])
+        self._groups = ["time"]
 
-    def _error(self, message: str) -> InputError:
-        rest = self._line[self._at :].lstrip()
-        found = f"at `{shorten(rest, 40)}`" if rest else "but the line ends"
-        return InputError(f"{len(self._line) - len(rest) + 1}: {message}, {found}")
+    def _capture(self, start: int, end: int, pattern: str) -> str:
+        self._pattern += [re.escape(self._line[self._done : start]), pattern]
+        self._done = end
+        self._groups.append(f"g{len(self._groups)}")
+        return self._groups[-1]
 
-    def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        match = pattern.match(self._line, self._at)
-        if match:
-            self._at = match.end()
-        return match
+    def _capture_string(self, match: re.Match[str], group: int) -> str:
+        name = self._capture(match.start(group) - 1, match.end(group) + 1, STRING if self._escapes else '"([^"]*+)"')
+        return f"unescape({name})" if self._escapes else name
 
-    def _expect(self, pattern: re.Pattern[str], wanted: str) -> re.Match[str]:
-        if match := self._match(pattern):
-            return match
-        raise self._error(f"expected {wanted}")
+    def varying(self, value: "Value | None", match: re.Match[str], make: Callable[[str], Value] | None = None) -> Any:
+        if isinstance(value, Entity):
+            return _Slot(f"Entity({self._code.constant(value.type)}, {self._capture_string(match, 2)})", Entity)
+        if make:
+            return _Slot(f"{self._code.constant(make)}({self._capture_string(match, 2)})", type(value))
+        if match[0].endswith('"'):
+            return _Slot(self._capture_string(match, 1), str)
+        if type(value) not in (int, Decimal):
+            return value
+        convert, pattern = (int, _INTEGER) if type(value) is int else (parse_decimal, _DECIMAL)
+        group = self._capture(match.start(1), match.start(1) + len(match[1].rstrip()), pattern)
+        return _Slot(f"{self._code.constant(convert)}({group})", type(value))
 
-    def _accept(self, mark: str) -> bool:
-        match = _MARK.match(self._line, self._at)
-        if match and match[1] == mark:
-            self._at = match.end()
-            return True
-        return False
+    def of_type(self, value: Any, wanted: type) -> Any:
+        return value if isinstance(value, _Slot) and value.type is wanted else super().of_type(value, wanted)
 
-    def _require(self, mark: str) -> None:
-        if not self._accept(mark):
-            raise self._error(f"expected `{mark}`")
+    def _expression(self, value: Any, depth: int = 0) -> str:
+        if depth > _MAX_TEMPLATE_DEPTH:
+            raise InputError("too deep for a template")
+        if isinstance(value, _Slot):
+            return value.expression
+        if isinstance(value, EntityData):
+            return f"EntityData({self._expression(value.attributes)}, {self._expression(value.parents)})"
+        if isinstance(value, frozenset):
+            return f"set_of({tuple_of(self._expression(unkey(member), depth + 1) for member in value)})"
+        if isinstance(value, dict) and value is not NO_ENTITIES:
+            pairs = (f"{self._expression(name)}: {self._expression(item, depth + 1)}" for name, item in value.items())
+            return "{" + ", ".join(pairs) + "}"
+        return self._code.constant(value)
 
-    def _each(self, close: str, item: Callable[[], None]) -> None:
-        while not self._accept(close):
-            item()
-            if not self._accept(","):
-                if not self._accept(close):
-                    raise self._error(f"expected `,` or `{close}`")
-                return
+    def template(self) -> Template:
+        event = self.event()
+        event.form = object()
+        parts = [self._expression(getattr(event, name)) for name in Event.__struct_fields__[1:]]
+        lines = [f"event = Event(int(time) * {SECOND}, {', '.join(parts)})"]
+        if len(event.entities) > 1:  # Two of them may turn out to be the same one, which is an error.
+            lines.append(f"if len(event.entities) != {len(event.entities)}: raise ValueError")
+        build = self._code[self._code.function(self._groups, [*lines, "return event"])]
+        return re.compile("".join([*self._pattern, re.escape(self._line[self._done :])])).fullmatch, build
 
-    def _uid(self, wanted: str) -> Entity:
-        match = self._expect(_UID, wanted)
-        return Entity(match[1][:-2], unescape(match[2]))
 
-    def _pairs(self, close: str, depth: int = 0) -> Record:
-        pairs: dict[str, Value | None] = {}
+class _Shapes:
+    def __init__(self) -> None:
+        self.templates: dict[bytes, tuple[int, dict[str, Template]]] = {}
+        """By a line's text without its strings and numbers: which of its strings is the action, and then by that."""
+        self._sightings: Counter[tuple[bytes, str]] = Counter()
+        self._count = 0
 
-        def pair() -> None:
-            start, match = self._at, self._expect(_KEY, "a key and `:`")
-            name = match[2] or unescape(match[1])
-            if name in pairs:
-                self._at = start
-                raise self._error(f"the key `{shorten(name, 80)}` is given twice")
-            pairs[name] = self._value(depth)
-
-        self._each(close, pair)
-        return {name: value for name, value in pairs.items() if value is not None}
-
-    def _value(self, depth: int) -> "Value | None":
-        if depth > MAX_DEPTH:
-            raise self._error(f"a value is nested deeper than the limit of {MAX_DEPTH} levels")
-        if match := self._match(_QUOTED):
-            return unescape(match[1])
-        if match := self._match(_UID):
-            return Entity(match[1][:-2], unescape(match[2]))
-        if self._accept("{"):
-            return self._pairs("}", depth + 1)
-        if self._accept("["):
-            items: list[Value | None] = []
-            self._each("]", lambda: items.append(self._value(depth + 1)))
-            return set_of(item for item in items if item is not None)
-        start = self._at
-        if match := self._match(_CONSTRUCTED):
-            try:
-                return CONSTRUCTORS[match[1].removesuffix("addr")](unescape(match[2]))
-            except ValueError as error:
-                if match[1] != "decimal":
-                    self._at = start
-                    raise self._error(str(error)) from None
-                value: Value | None = BadDecimal(match[2])
-        else:
-            value = bare_value(self._expect(_BARE, "a value")[1].rstrip())
-        if isinstance(value, BadDecimal):
-            self._bad_decimal = value
-        return value
-
-    def _entities(self) -> Entities:
-        entities: Entities = {}
-
-        def entity() -> None:
-            start, uid = self._at, self._uid('an entity, such as `User::"ann"`')
-            if uid in entities:
-                self._at = start
-                raise self._error("this entity is described twice")
-            self._require(":")
-            self._require("{")
-            attributes = self._pairs("}")
-            parents: list[Entity] = []
-            if self._accept("in"):
-                self._require("[")
-                self._each("]", lambda: parents.append(self._uid("an entity")))
-            entities[uid] = EntityData(attributes, frozenset(parents))
-
-        self._each(")", entity)
-        return entities
-
-    def event(self) -> Event:
-        stamp = self._expect(_TIME, "`@`, a time in whole seconds and a space (a trace has no comments)")[1]
-        if len(stamp) > 40 or not LONG_MIN <= int(stamp) <= LONG_MAX:
-            raise InputError("2: the time does not fit in 64 bits")
-        groups: dict[str, Any] = {}
-        fault = None
-        for name in ("scope", "entities", "request_context"):
-            match = _GROUP.match(self._line, self._at)
-            if match and match[1] == name:
-                self._at, self._bad_decimal = match.end(), None
-                groups[name] = self._entities() if name == "entities" else self._pairs(")")
-                if self._bad_decimal is not None:
-                    fault = f"the request holds a decimal that Cedar refuses: {shorten(str(self._bad_decimal), 40)}"
-        action = self._uid(
-            '`scope`, `entities` and `request_context`, in that order, then an action such as `Action::"Read"`'
-        )
-        kind = self._expect(_KIND, "a kind and its fields, such as `::request(...)`")[1]
-        fields = self._pairs(")")
-        if self._at < len(self._line):
-            raise self._error("expected the end of the line")
-        scope = groups.get("scope", {})
-        if unknown := scope.keys() - {"principal", "resource"}:
-            raise InputError(f"1: a scope has a `principal` and a `resource`, and no `{shorten(min(unknown), 80)}`")
-        principal, resource = (
-            value if isinstance(value := scope.get(name), Entity) else None for name in ("principal", "resource")
-        )
-        request_id, session = (
-            value if isinstance(value := fields.get(name), str) else None for name in ("requestId", "sessionId")
-        )
-        context, entities = groups.get("request_context", {}), groups.get("entities", NO_ENTITIES)
-        return Event(
-            int(stamp) * SECOND,
-            action,
-            kind,
-            fields,
-            context,
-            principal,
-            resource,
-            entities,
-            request_id,
-            session,
-            None,
-            fault,
-        )
+    def parse(self, line: str, outline: bytes, strings: list[str]) -> Event:
+        parser = LineParser(line)
+        event = parser.event()
+        if self._count >= _MAX_TEMPLATES or len(line) > _MAX_TEMPLATE_CHARS or event.fault:
+            return event
+        if len(self._sightings) > 10 * _MAX_TEMPLATES:
+            self._sightings.clear()
+        place = 2 * len(_STRINGS.findall(line, 0, parser.action_end)) - 1
+        self._sightings[outline, strings[place]] += 1
+        if self._sightings[outline, strings[place]] == _SIGHTINGS:
+            self._count += 1
+            with suppress(InputError):
+                self.templates.setdefault(outline, (place, {}))[1][strings[place]] = _Templater(line).template()
+        return event
 
 
 def read_events(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Event]:
+    shapes = _Shapes()
+    templates = shapes.templates
     for number, line in lines:
+        escapes = "\\" in line and len(line) <= _MAX_TEMPLATE_CHARS
+        pieces = _STRINGS.split(line) if escapes else line.split('"')
+        outline = ('\\"' if escapes else '"').join(pieces[::2]).encode().translate(None, _NUMERIC)
+        known = templates.get(outline)
+        if known and (template := known[1].get(pieces[known[0]])) and (match := template[0](line)):
+            try:
+                yield template[1](*match.groups())
+                continue
+            except ValueError:
+                pass
         try:
-            yield LineParser(line).event()
+            yield shapes.parse(line, outline, pieces)
         except InputError as error:
             raise InputError(f"{name}:{number}:{error}") from None

@@ -6,7 +6,7 @@ look them up by.
 
 - `plan` decides which part of a clause can run when an event arrives, before any request is known.
 - `stores` holds the windows. `views` keeps joins and aggregates of windows up to date, as `emit_views` wires them.
-- `emit_clauses`, `emit_history` and `emit_cedar` write the Python, through `code`.
+- `emit_clauses`, `emit_history` and `emit_cedar` write the Python, through `ingest.code`.
 - `index` finds the few rules, or stores, that an event can concern.
 """
 

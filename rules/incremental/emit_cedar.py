@@ -7,12 +7,12 @@ rule. So it must never return where Cedar would raise, but it need not raise the
 import itertools
 from collections.abc import Callable
 
+from ingest.code import Code, tuple_of
 from ingest.extensions import CONSTRUCTORS
 from ingest.schema import Action
 from ingest.values import Entity, key, set_of
 from rules import terms as t
 from rules.builtins import BUILTINS, ORDERINGS, TAKES_WORLD, EvaluationError, World, attribute, expect, has
-from rules.incremental.code import Code, tuple_of
 from rules.incremental.emit_clauses import call, like_test
 from rules.incremental.guards import constants, membership
 

@@ -9,12 +9,12 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from ingest.code import Code, tuple_of
 from ingest.extensions import LONG_MAX, LONG_MIN
 from ingest.schema import Reference
 from ingest.values import Path, key
 from rules import program as p
 from rules.builtins import ORDERINGS, like
-from rules.incremental.code import Code, tuple_of
 from rules.incremental.plan import Cost, Mode, Planner, component, mode_of, variables_of
 
 _MAX_LOOPS = 12  # Python refuses more than 20 nested loops in one function.

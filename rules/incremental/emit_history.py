@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence, Set
 from typing import Any, TypeVar
 
+from ingest.code import tuple_of
 from rules import program as p
-from rules.incremental.code import tuple_of
 from rules.incremental.emit_clauses import ClauseEmitter, Emitted, call, name, names
 from rules.incremental.emit_views import ViewEmitter
 from rules.incremental.plan import Cost, Split, mode_of, variables_of

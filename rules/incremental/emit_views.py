@@ -6,8 +6,8 @@ A join is kept only if it cannot be much larger than its inputs. Every row start
 from collections.abc import Callable, Sequence, Set
 from operator import itemgetter
 
+from ingest.code import tuple_of
 from rules import program as p
-from rules.incremental.code import tuple_of
 from rules.incremental.emit_clauses import ClauseEmitter, Emitted, call, names
 from rules.incremental.plan import Cost, variables_of
 from rules.incremental.upkeep import Upkeep

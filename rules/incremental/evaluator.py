@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from ingest.code import Code
 from ingest.event import SECOND, Event, Verdict
 from ingest.values import Entity, Key, Record, at_path, key
 from rules import program as p
 from rules.builtins import World
-from rules.incremental.code import Code
 from rules.incremental.emit_cedar import CedarEmitter
 from rules.incremental.emit_clauses import ClauseEmitter
 from rules.incremental.emit_history import HistoryEmitter

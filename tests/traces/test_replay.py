@@ -123,7 +123,7 @@ def test_a_trace_may_be_saved_in_the_usual_ways(replay, saved):
     ],
 )
 def test_values_in_a_dogwood_trace(spelling, value):
-    assert [key(event.fields["x"]) for event in events_of([f'@1 A::"b"::c(x: {spelling})'] * 5)] == [key(value)] * 5
+    assert [key(event.fields["x"]) for event in events_of([f'@1 A::"b"::c(x: {spelling})'] * 30)] == [key(value)] * 30
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,32 @@
+"""Runs every benchmark, or those that are named. The exit status is 1 if a target is missed."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import decisions, replays, serving
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(serving.latency, serving.throughput, replays.usage),
+        *(replays.trace, replays.window, replays.log, replays.memory, replays.restart),
+        *(decisions.stateless, decisions.many_rules, decisions.flat),
+    )
+}
+
+
+def main(names):
+    if not set(names) <= BENCHMARKS.keys():
+        sys.exit(f"the benchmarks are: {' '.join(BENCHMARKS)}")
+    print(f"{'work':<66} {'ours':>9} {'peer':>9} {'':<3} {'ratio':>14}  target")
+    missed = 0
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        for name in names or BENCHMARKS:
+            for result in BENCHMARKS[name](Path(folder)):
+                print(result, flush=True)
+                missed += not result.met
+    sys.exit(f"{missed} target(s) missed" if missed else 0)
+
+
+main(sys.argv[1:])

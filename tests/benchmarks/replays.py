@@ -1,0 +1,109 @@
+"""Whole processes: replays, restarts, and `--help`."""
+
+import functools
+import itertools
+import shutil
+import sys
+
+from ingest import vocabulary
+from ingest.event import SECOND
+from ingest.requests import EventBuilder, Request
+from tests.benchmarks.decisions import checked
+from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_seconds, seconds
+from tests.benchmarks.workloads import START, STATELESS, WINDOWED, log_line, make_log, pattern, requests, rule
+from tests.support import ENFORCER, Server, post
+
+_REFERENCE = """
+import sys, time
+from dogwood import native
+policy, schema, trace, events = (open(name).read() for name in sys.argv[1:5])
+started = time.perf_counter()
+verdicts = native.replay(policy, schema, trace, events)
+open(sys.argv[5], "w").write(str(time.perf_counter() - started))
+print(verdicts)
+"""
+
+
+def _written(folder, name, text):
+    (folder / name).write_text(text)
+    return folder / name
+
+
+def _against_reference(folder, policy, asked, per_second, rounds):
+    """Our whole process's time, and the time of the reference's one call, with its files already read."""
+    builder = EventBuilder(checked("").schema)
+    times = itertools.count(START * SECOND, SECOND // per_second)
+    lines = (log_line(builder.request(Request(*pair), next(times), f"r{n}", [])) for n, pair in enumerate(asked))
+    texts = {"p.dw": policy, "s": vocabulary.ACTION_SCHEMA, "t.log": "".join(lines), "e": vocabulary.EVENT_SCHEMA}
+    files = [_written(folder, name, text) for name, text in texts.items()]
+
+    def reference():
+        process_seconds([sys.executable, "-c", _REFERENCE, *files, folder / "took"], folder / "theirs")
+        return float((folder / "took").read_text())
+
+    command = [ENFORCER, "replay", files[0], "--trace", files[2]]
+    ours, theirs = in_turn(rounds, lambda: min(process_seconds(command, folder / "ours") for _ in range(2)), reference)
+    verdicts = ["ALLOW" in line for line in (folder / "ours").open()]
+    assert verdicts == ["true" in line for line in (folder / "theirs").open()] and set(verdicts) == {True, False}
+    return ours, theirs
+
+
+@functools.cache
+def _stateless(folder):
+    return _against_reference(folder, STATELESS, itertools.islice(requests(), 100_000), 100, rounds=2)
+
+
+@functools.cache
+def _log(folder, events):
+    return make_log(folder / f"log-{events}", _written(folder, "windowed.dw", WINDOWED), events)
+
+
+def trace(folder):
+    yield Result("replay of a 100,000-event .log, stateless, against the reference", *_stateless(folder), "s", faster=2)
+
+
+def window(folder):
+    policy = "permit();" + rule(
+        "forbid", "http:request", f"temporal {{ count_within(1h, {pattern('http:request', 'request')}) > 5000 }}"
+    )
+    times = _against_reference(folder, policy, [("http:request", post())] * 10_000, 10, rounds=1)
+    yield Result("replay of 10,000 events in a counted window, against the reference", *times, "s", faster=50)
+
+
+def log(folder):
+    state, reference = _log(folder, 1_000_000), _stateless(folder)[1] / 100_000 * 1e6
+    for name, policy in (("stateless", STATELESS), ("with a budget and a taint", WINDOWED)):
+        command = [ENFORCER, "replay", _written(folder, "p.dw", policy), "--state", state]
+        (ours,) = in_turn(2, lambda command=command: process_seconds(command, folder / "ours"))
+        yield Result(f"replay of a 1,000,000-event log, per event, {name}", ours, reference, "us", faster=5)
+
+
+def memory(folder):
+    states = [_log(folder, events) for events in (10_000_000, 1_000_000)]
+    peaks = (peak_megabytes([ENFORCER, "replay", folder / "windowed.dw", "--state", state]) for state in states)
+    yield Result("peak memory of a replay, 10,000,000 events against 1,000,000", *peaks, "MB", at_most=1.2)
+
+
+def restart(folder):
+    def start(events):
+        state = shutil.copytree(_log(folder, events), folder / "restarted")
+        server = Server(folder / "windowed.dw", state)
+        try:
+            took = seconds(server.ready)
+            assert "policy_21" in server.client().decide("http:request", post()).rules, "the taint was forgotten"
+        finally:
+            server.stop()
+            shutil.rmtree(state)
+        return took
+
+    times = in_turn(3, lambda: start(10_000_000), lambda: start(10))
+    yield Result("start of serve on 10,000,000 events against 10", *times, "s", at_most=3)
+
+
+def usage(folder):
+    empty = _written(folder, "empty.py", "import click\n@click.group()\ndef main(): pass\nmain()\n")
+    commands = [ENFORCER, "--help"], [sys.executable, empty, "--help"]
+    times = in_turn(
+        25, *(lambda command=command: process_seconds(command, folder / "help") * 1e3 for command in commands)
+    )
+    yield Result("`enforcer --help` against an empty click group", *times, "ms", at_most=1.3)

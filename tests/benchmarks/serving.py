@@ -1,0 +1,140 @@
+"""Journalled decisions over the Unix socket, against an asyncio server that only echoes."""
+
+import contextlib
+import itertools
+import json
+import select
+import socket
+import statistics
+import subprocess
+import sys
+import threading
+import time
+
+from enforcer import Engine
+from ingest.log import journal
+from tests.benchmarks.measure import Result, in_turn
+from tests.benchmarks.workloads import WINDOWED, requests
+from tests.support import Server, eventually, sql
+
+_ECHO = """
+import asyncio, sys
+class Echo(asyncio.Protocol):
+    def connection_made(self, transport): self.transport = transport
+    def data_received(self, data): self.transport.write(data)
+async def main():
+    await (await asyncio.get_running_loop().create_unix_server(Echo, sys.argv[1])).serve_forever()
+asyncio.run(main())
+"""
+ASKED = list(itertools.islice(requests(), 5000))
+LINES = [json.dumps({"decide": {"action": action, "input": inputs}}).encode() + b"\n" for action, inputs in ASKED]
+
+
+def _connect(path):
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(str(path))
+    return link
+
+
+@contextlib.contextmanager
+def _servers(folder, name):
+    (folder / "served.dw").write_text(WINDOWED)
+    server, address = Server(folder / "served.dw", folder / name), folder / f"{name}.sock"
+    echo = subprocess.Popen([sys.executable, "-c", _ECHO, address])
+    try:
+        server.ready()
+        eventually(address.exists)
+        engine = Engine(WINDOWED)
+        with server.client() as client:
+            assert all(client.decide(*pair).verdict == engine.decide(*pair).verdict for pair in ASKED)
+        time.sleep(2)  # The drain loads its libraries with its first batch.
+        yield server, address
+    finally:
+        echo.kill()
+        echo.wait()
+        server.stop()
+
+
+def _round_trips(path, duration):
+    times, clock = [], time.perf_counter
+    with _connect(path) as link:
+        deadline = clock() + duration
+        for line in itertools.cycle(LINES):
+            started = clock()
+            link.sendall(line)
+            link.recv(65536)
+            times.append((clock() - started) * 1e6)
+            if started > deadline:
+                break
+    return times
+
+
+def latency(folder):
+    with _servers(folder, "latency") as (server, echo):
+        paths, rounds = (server.state / "serve.sock", echo), []
+        for _ in range(4):
+            rounds.append([_round_trips(path, 1.5) for path in paths])
+        ours, theirs = ([took for each in column for took in each] for column in zip(*rounds, strict=True))
+        median = statistics.median(ours)
+        yield Result(
+            "a journalled decision against an echo, median", median, statistics.median(theirs), "us", at_most=4
+        )
+        yield Result(
+            "its p99 against its median, while draining",
+            statistics.quantiles(ours, n=100)[-1],
+            median,
+            "us",
+            at_most=10,
+        )
+        stop, results = threading.Event(), []
+
+        def query():
+            while not stop.is_set():
+                results.append(sql(server.state, "SELECT action, verdict, count(*) FROM decisions GROUP BY ALL"))
+
+        analyst = threading.Thread(target=query)
+        analyst.start()
+        busy = _round_trips(paths[0], 6)
+        stop.set()
+        analyst.join()
+        assert results
+        tail, median = statistics.quantiles(busy, n=100)[-1], statistics.median(busy)
+        yield Result("its p99 against its median, while draining and under `sql`", tail, median, "us", at_most=10)
+
+
+def _busy(path, duration):
+    """Microseconds for each answer, with sixteen connections that each ask again as soon as they are answered."""
+    links, poll, lines = {}, select.poll(), itertools.cycle(LINES)
+    for _ in range(16):
+        link = _connect(path)
+        links[link.fileno()] = link
+        poll.register(link, select.POLLIN)
+        link.sendall(next(lines))
+    answers, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < duration:
+        for descriptor, _ in poll.poll():
+            links[descriptor].recv(65536)
+            links[descriptor].sendall(next(lines))
+            answers += 1
+    for link in links.values():
+        link.close()
+    return elapsed / answers * 1e6
+
+
+def throughput(folder):
+    with _servers(folder, "throughput") as (server, echo):
+        backlogs = []
+
+        def ours():
+            each = _busy(server.state / "serve.sock", 10)
+            backlogs.append(len(journal.snapshot(server.state)) * each / 1e6)
+            time.sleep(2)
+            return each
+
+        yield Result(
+            "sixteen clients, time per answer, against the echo",
+            *in_turn(2, ours, lambda: _busy(echo, 3)),
+            "us",
+            at_most=5,
+        )
+        yield Result("what is left in the journal, of ten seconds of that load", max(backlogs), 10, "s", at_most=0.25)
