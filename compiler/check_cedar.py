@@ -11,14 +11,15 @@ from collections.abc import Iterator
 import cedarpy
 
 from compiler import tree
+from compiler.cedar_schema import schema_text, type_text
 from compiler.check_providers import output_type
 from compiler.diagnostics import LoadError, Report, Source, Span
 from compiler.providers import Providers
 from compiler.scope import Setting, typed
 from compiler.tree import Node
-from ingest.schema import EntityOf, RecordOf, Scalar, Schema, SetOf, Type
+from ingest.schema import EntityOf, EntityType, RecordOf, Schema, Type
 from ingest.text import quote
-from ingest.values import show
+from ingest.values import Entity, show
 from rules.builtins import METHODS
 from rules.printing import like_pattern
 
@@ -28,35 +29,12 @@ _PROVIDED = "EnforcerProvided__"
 # for just those rules that can hold.
 _TRIPWIRE = "enforcer-tripwire"
 _TRIPPED = f'error during extension function argument validation: failed to parse as IP address: `"{_TRIPWIRE}"`'
+_RULES_AT_A_TIME = 64
 _EXPERIMENT_BUDGET = 2_000_000  # Characters of policy text, after which errors are placed less exactly.
 
 _NOISE = re.compile(r"^for policy `[^`]*`[,:] ")
 _NAMES = re.compile(r"unrecognized (action|entity type) |entity `.*` is of an enumerated entity type")
 _ATTRIBUTE = re.compile(r"attribute `(.*?)`(?: in context| on entity| not found|$)")
-
-
-def _type_text(declared: Type) -> str:
-    match declared:
-        case Scalar(name):
-            return f"__cedar::{name}"
-        case EntityOf(names):
-            return names[0]
-        case SetOf(item):
-            return f"Set<{_type_text(item)}>"
-        case RecordOf(attributes, optional):
-            parts = (f"{quote(n)}{'?' if n in optional else ''}: {_type_text(item)}" for n, item in attributes.items())
-            return "{" + ", ".join(parts) + "}"
-
-
-def _provider_schema(outputs: list[str], providers: Providers, schema: Schema) -> str:
-    """Declarations through which a rule reads each provider's result, as an attribute of one entity."""
-    lines = [f"entity {_PROVIDED} {{{', '.join(f'p{index}: {text}' for index, text in enumerate(outputs))}}};"]
-    for name, ids in providers.enums.items():
-        namespace, _, base = name.rpartition("::")
-        if name not in schema.entity_types:
-            enum = f"entity {base} enum [{', '.join(map(quote, ids))}];"
-            lines.append(f"namespace {namespace} {{ {enum} }}" if namespace else enum)
-    return "\n" + "\n".join(lines)
 
 
 def _balanced(operator: str, texts: list[str]) -> str:
@@ -82,21 +60,31 @@ class CedarChecker:
         self._schema = schema
         self._providers = providers
         self._report = report
-        self._outputs: dict[str, int] = {}
+        self._outputs: dict[str, tuple[str, Type]] = {}
         self._budget = _EXPERIMENT_BUDGET
 
     def check(self, rules: list[tuple[tree.Rule, list[Setting], bool]]) -> None:
         """Each rule comes with its settings, and with whether it is free of other errors."""
-        texts = [self._rule(rule, None) for rule, _, _ in rules]
         try:
-            extra = _provider_schema(list(self._outputs), self._providers, self._schema) if self._outputs else ""
-            self._parsed = cedarpy.Schema.from_str(self._source.text.removeprefix("\ufeff") + extra)
+            cedarpy.Schema.from_str(self._source.text.removeprefix("\ufeff"))
+            for start in range(0, len(rules), _RULES_AT_A_TIME):
+                self._check(rules[start : start + _RULES_AT_A_TIME])
         except ValueError as error:
             named = re.search(r"`(?:\w+::)*(\w+)`", str(error))
             found = named and re.search(rf"\b{named[1]}\b", self._source.text)
             span = Span(self._source, *(found.span() if found else (0, 0)))
             self._report.error("schema", f"Cedar refuses this schema: {error}", span)
-            return
+
+    def _check(self, rules: list[tuple[tree.Rule, list[Setting], bool]]) -> None:
+        self._outputs = {}
+        texts = [self._rule(rule, None) for rule, _, _ in rules]
+        actions = {setting.action for _, within, _ in rules for setting in within}
+        literals = (literal.value for rule, _, _ in rules for literal in tree.find(rule, tree.Literal))
+        actions.update(value for value in literals if isinstance(value, Entity))
+        # A rule reads each provider's result as an attribute of one made-up entity.
+        provided = {_PROVIDED: EntityType(RecordOf(dict(self._outputs.values())))}
+        enums = {name: EntityType(ids=ids) for name, ids in self._providers.enums.items()}
+        self._parsed = cedarpy.Schema.from_str(schema_text(self._schema, actions, provided | enums))
         for (rule, within, clean), errors in zip(rules, self._validate(texts), strict=True):
             possible = errors[_TRIPPED] > 0
             if errors[_TRIPPED] > 1:  # The rule itself has that very call, which is not an address.
@@ -170,7 +158,8 @@ class CedarChecker:
         if isinstance(node, tree.ProviderCall):
             output = output_type(node, self._providers)
             assert output is not None
-            return f'{_PROVIDED}::"all".p{self._outputs.setdefault(_type_text(output), len(self._outputs))}'
+            attribute, _ = self._outputs.setdefault(type_text(output), (f"p{len(self._outputs)}", output))
+            return f'{_PROVIDED}::"all".{attribute}'
         return _spelt(node, [self._text(child, hidden) for child in tree.children(node)])
 
 

@@ -29,7 +29,9 @@ def admitted_actions(rule: tree.Rule, schema: Schema) -> frozenset[Entity] | Non
     named = frozenset(named_actions(rule))
     if rule.action.name == "==":
         return named
-    return named | {action for action, declared in schema.actions.items() if declared.groups & named}
+    return named | {
+        action for action, declared in schema.actions.items() if declared.groups and declared.groups & named
+    }
 
 
 def _narrowed(types: EntityOf, constraint: tree.Node | None, schema: Schema) -> EntityOf:

@@ -29,5 +29,7 @@ def tail(decision: Decision, rules: Sequence[Rule]) -> str:
 
 
 def denial(target: str, ending: str) -> str:
-    shown = shorten(printable(target[: _MAX_TARGET + 1]), _MAX_TARGET)
-    return shorten(f"policy denied this operation on '{shown}'{ending}", _MAX_TEXT)
+    if len(target) > _MAX_TARGET // 4 or not target.isprintable():
+        target = shorten(printable(target[: _MAX_TARGET + 1]), _MAX_TARGET)
+    text = f"policy denied this operation on '{target}'{ending}"
+    return text if len(text) <= _MAX_TEXT // 4 else shorten(text, _MAX_TEXT)

@@ -7,7 +7,7 @@
 - `vocabulary`: the built-in actions.
 - `text`: reading files, quoting strings, and making them safe to show.
 - `code`: generated Python that no text from a policy or an event can get into.
-- `log`: the state directory, with its SQLite journal and its DuckDB log.
+- `log`: the state directory, with its journal and its DuckDB log.
 
 Nothing here knows about policies.
 """

@@ -57,3 +57,6 @@ class Event(Struct, gc=False):
     """Why the request side cannot be evaluated, if it cannot."""
     form: object = None
     """Events with the same form object differ only in their values: not in action, kind, field names or types."""
+    usual: bool = False
+    """Whether this is known to have no entity data, no context but its `input` and its session, and as fields just that
+    `input`, a record of outputs or none, its scope and its two ids."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import Any, TypeAlias, cast
 
+from ingest.code import Code
 from ingest.conform import Mismatch, entity_data_mismatches, entity_mismatches, inside, missing, undeclared, wrong_type
 from ingest.errors import InputError
 from ingest.event import Entities, EntityData
@@ -108,7 +109,7 @@ class Readers:
             case SetOf():
                 return self._set(expected, where)
             case RecordOf():
-                return self._record(expected, where)
+                return self._quickened(expected, self._record(expected, where))
 
     def _misfit(
         self, data: Any, where: str, expected: Type, problems: list[Mismatch], hint: str = ""
@@ -136,8 +137,7 @@ class Readers:
 
     def _entity(self, expected: EntityOf, where: str) -> Reader:
         only = expected.names[0] if len(expected.names) == 1 else None
-        declared = self._schema.entity_types.get(only or "")
-        known = {id_: Entity(only, id_) for id_ in declared.ids or ()} if only and declared else {}
+        known = self._enum(expected)
         hint = f'; write it as {expected.names[0]}::"id"' if expected.names else ""
 
         def read(data: Any, problems: list[Mismatch]) -> "Value | None":
@@ -165,20 +165,44 @@ class Readers:
 
         return read
 
+    def _quickened(self, expected: RecordOf, read: Reader) -> Reader:
+        """A generated reader for a good record of strings, Longs, Booleans and enums. It leaves the rest to `read`."""
+        code = Code(read=read, MIN=LONG_MIN, MAX=LONG_MAX)
+        lines = ["if data.__class__ is not dict: return read(data, problems)", "record = data.copy()", "count = 0"]
+        for name, declared in expected.attributes.items():
+            native = _NATIVE.get(declared.name) if isinstance(declared, Scalar) else None
+            enum, field = self._enum(declared), code.constant(name)
+            test = f"x.__class__ is {(native or str).__name__}" + " and MIN <= x <= MAX" * (native is int)
+            action = "count += 1" if name in expected.optional else "pass"
+            if enum:
+                test, action = (
+                    f"{test} and x in {(table := code.constant(enum))}",
+                    f"record[{field}] = {table}[x]; {action}",
+                )
+            if native or enum:
+                lines += [f"x = data.get({field})", f"if {test}: {action}"]
+                lines += [] if name in expected.optional else ["else: return read(data, problems)"]
+            elif name not in expected.optional:
+                return read
+        required = len(expected.attributes.keys() - expected.optional)
+        lines.append(f"return record if len(record) == count + {required} else read(data, problems)")
+        return code[code.function(["data", "problems"], lines)]
+
+    def _enum(self, declared: Type) -> dict[str, Entity]:
+        only = declared.names[0] if isinstance(declared, EntityOf) and len(declared.names) == 1 else ""
+        found = self._schema.entity_types.get(only)
+        return {id_: Entity(only, id_) for id_ in found.ids or ()} if found else {}
+
     def _record(self, expected: RecordOf, where: str) -> Reader:
         attributes = expected.attributes
         readers = {name: self.of(item, inside(where, name)) for name, item in attributes.items()}
-        native = {name: _NATIVE.get(item.name) for name, item in attributes.items() if isinstance(item, Scalar)}.get
-        required, count = attributes.keys() - expected.optional, len(attributes)
+        required = attributes.keys() - expected.optional
 
         def read(data: Any, problems: list[Mismatch]) -> "Value | None":
             if data.__class__ is not dict and not isinstance(data, Mapping):
                 return self._misfit(data, where, expected, problems)
-            record, usual = dict(data), True
+            record = dict(data)
             for name, item in data.items():
-                kind = item.__class__
-                if kind is native(name) and (kind is not int or LONG_MIN <= item <= LONG_MAX):
-                    continue
                 if item is None:
                     value = None
                 elif name in readers:
@@ -186,14 +210,14 @@ class Readers:
                 else:
                     if len(problems) <= MAX_PROBLEMS:  # Looking for a near miss is slow.
                         problems.append(undeclared(where, str(name), expected))
-                    value, usual = self._keep(item), False
+                    value = self._keep(item)
                 if value is not None:
                     record[name] = value
                 elif len(problems) <= self._patience:
                     del record[name]
                 else:
                     return None
-            if not (usual and len(record) == count) and not required <= record.keys():
+            if not required <= record.keys():
                 absent = (name for name in attributes if name in required and data.get(name) is None)
                 problems.extend(missing(inside(where, name), attributes[name]) for name in absent)
             return record

@@ -74,7 +74,7 @@ def refitted(event: Event, schema: Schema) -> Event:
     if signature is None:
         return event
     return structs.replace(
-        event, fields=_logged(signature, event, event.fields.get("output")) | event.fields, form=None
+        event, fields=_logged(signature, event, event.fields.get("output")) | event.fields, form=None, usual=False
     )
 
 
@@ -105,7 +105,8 @@ class _Form:
 
 def _is_usual(signature: Signature) -> bool:
     """Whether these are the fields of the built-in and the default event schemas, for which there is a quicker way."""
-    return signature.sources == _USUAL_SOURCES and set(signature.pins) <= set(SCOPE_FIELDS)
+    outputs = signature.outputs in ((), (("output",),))
+    return signature.sources == _USUAL_SOURCES and outputs and set(signature.pins) <= set(SCOPE_FIELDS)
 
 
 class _Party:
@@ -137,6 +138,7 @@ class EventBuilder:
         for action in schema.actions:
             self._named.setdefault(action.id, []).append(action)
         self._named |= {str(action): [action] for action in schema.actions}
+        self._outcome_kinds = [kind for kind in schema.kinds if kind not in schema.decision_kinds]
         self.request_kind = next((kind for kind in schema.kinds if kind in schema.decision_kinds), "request")
 
     def action(self, name: str) -> Entity:
@@ -196,6 +198,8 @@ class EventBuilder:
         event = Event(time, form.action, kind, fields, context, principal, resource, entities, request_id, session)
         if problems or request_id is None or kind not in form.usual_kinds:
             self._derive(event, problems)
+        elif not (entities or request.context):
+            event.usual = True
         return event
 
     def _derive(self, event: Event, problems: list[Mismatch]) -> None:
@@ -227,13 +231,18 @@ class EventBuilder:
         if kind in self.schema.decision_kinds:
             raise InputError(f"the kind `{kind}` needs a verdict, so it cannot be an outcome")
         output = None if outcome.output is None else form.output(outcome.output, problems)
-        fields = _logged(signature, request, output)
-        scope = request.principal, request.resource, NO_ENTITIES
-        return Event(time, request.action, kind, fields, request.context, *scope, request.request_id, request.session)
+        usual = request.usual and kind in form.usual_kinds
+        if not usual:
+            fields = _logged(signature, request, output)
+        else:
+            fields = (
+                {**request.fields, "output": output} if output is not None and signature.outputs else request.fields
+            )
+        scope = request.principal, request.resource, NO_ENTITIES, request.request_id, request.session
+        return Event(time, request.action, kind, fields, request.context, *scope, usual=usual)
 
     def _outcome_kind(self, action: Entity, failed: bool) -> str:
-        usual = "error" if failed else "response"
-        kinds = [kind for kind in self.schema.kinds if kind not in self.schema.decision_kinds]
+        usual, kinds = "error" if failed else "response", self._outcome_kinds
         if usual in kinds:
             return usual
         fitting = [kind for kind in kinds if bool(self.schema.signatures[action, kind].outputs) != failed]

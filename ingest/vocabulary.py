@@ -1,6 +1,7 @@
 """The built-in actions: Strands Box's, under Box's names so that its policies load unchanged, and `tool:call`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -12,8 +13,8 @@ ACTION_TYPE = f"{NAMESPACE}::Action"
 class Verb(Struct, frozen=True):
     input: str
     output: str | None
-    target: tuple[str, ...]
-    """What a denial says the action was on: input fields and the punctuation between them. `a|b` is the first there."""
+    target: Callable[[Any], str]
+    """From the input, what the action was on."""
 
 
 _ENUMS = {
@@ -26,29 +27,39 @@ _ENUMS = {
 }
 _COMMAND = "command: String, program: String, arg1?: String, arg2?: String, arg_count: Long, cwd: String"
 
+
+def _mcp_target(call: Any) -> str:
+    item = next((name for name in ("tool", "prompt", "uri") if name in call), "method")
+    return f"{call['server']}/{call[item]}"
+
+
 VERBS = {
     **{
-        f"fs:{name}": Verb(f"path: String, operation: Fs{name.title()}Operation", "result: FsResponseResult", ("path",))
+        f"fs:{name}": Verb(
+            f"path: String, operation: Fs{name.title()}Operation", "result: FsResponseResult", itemgetter("path")
+        )
         for name in ("read", "write", "delete", "move", "other")
     },
     "net:connect": Verb(
-        "host: String, port: Long, ip?: String, ip4?: String, ip6?: String", None, ("host", ":", "port")
+        "host: String, port: Long, ip?: String, ip4?: String, ip6?: String",
+        None,
+        lambda to: f"{to['host']}:{to['port']}",
     ),
     "http:request": Verb(
         "host: String, port: Long, method: String, path: String, body_bytes: Long, intercepted: Bool",
         "status: Long",
-        ("host", ":", "port", "path"),
+        lambda to: f"{to['host']}:{to['port']}{to['path']}",
     ),
-    "shell:exec": Verb(_COMMAND, "status: Long", ("program",)),
+    "shell:exec": Verb(_COMMAND, "status: Long", itemgetter("program")),
     "shell:spawn": Verb(
-        f"{_COMMAND}, program_path: String, credential_reads?: Set<String>", "status: Long", ("program_path",)
+        f"{_COMMAND}, program_path: String, credential_reads?: Set<String>", "status: Long", itemgetter("program_path")
     ),
     "mcp:call": Verb(
         "server: String, method: String, tool?: String, prompt?: String, uri?: String",
         None,
-        ("server", "/", "tool|prompt|uri|method"),
+        _mcp_target,
     ),
-    "tool:call": Verb("tool: String", None, ("tool",)),
+    "tool:call": Verb("tool: String", None, itemgetter("tool")),
 }
 
 
@@ -90,18 +101,10 @@ EVENT_SCHEMA = "max_window = 365d\n" + event_schema("callerPrincipal: principalT
 
 
 def target(action_type: str, action: str, inputs: object) -> str:
-    """What an action was on, such as a path or `host:port`; for an action that is not built in, its name."""
+    """What an action was on, such as a path or `host:port`; or else the action's name."""
     verb = VERBS.get(action) if action_type == ACTION_TYPE else None
-    if verb is None or not isinstance(inputs, dict):
+    try:
+        found = verb.target(inputs) if verb else action
+    except (KeyError, TypeError, ValueError, RecursionError):
         return action
-    text = ""
-    for part in verb.target:
-        value = part if len(part) == 1 else inputs[part] if part in inputs else _first(inputs, part.split("|"))
-        if not isinstance(value, str | int):
-            return text.rstrip(":/") or action
-        text += str(value)
-    return text
-
-
-def _first(inputs: Mapping[str, Any], names: list[str]) -> object:
-    return next((inputs[name] for name in names if name in inputs), None)
+    return found if found.__class__ is str else action

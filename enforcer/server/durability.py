@@ -1,4 +1,4 @@
-"""After its commit, a row is synced to the disk, drained into the log, and trimmed from the journal."""
+"""After its commit, a row is synced to the disk, and drained into the log."""
 
 import asyncio
 import sys
@@ -9,7 +9,6 @@ from ingest.errors import StateError
 from ingest.log.recorder import Recorder
 
 _SYNC_SECONDS = 0.5
-_TRIM_ROWS = 500
 _FINISH_SECONDS = 30
 
 
@@ -47,7 +46,7 @@ class Syncer:
 
 
 class Drainer:
-    """Keeps an `ingest.log.drain` process running, and trims what it has copied."""
+    """Keeps an `ingest.log.drain` process running, and passes on its problems."""
 
     def __init__(self, recorder: Recorder, say: Callable[[str], None]) -> None:
         self._recorder, self._say = recorder, say
@@ -86,16 +85,7 @@ class Drainer:
         if self._finishing:
             self._ask_to_finish()
         async for line in process.stdout:
-            try:
-                if line.startswith(b"!"):
-                    raise StateError(line[1:].decode(errors="replace").strip())
-                recorder.drained = int(line)
-                # The newest row stays, so that a log which has gone missing cannot be taken for an empty history.
-                while recorder.journal.trim(recorder.drained, _TRIM_ROWS):
-                    await asyncio.sleep(0)
-                self._report(None)
-            except (StateError, ValueError) as error:
-                self._report(str(error))
+            self._report(line[1:].decode(errors="replace").strip() if line.startswith(b"!") else None)
         return f"ended with status {await process.wait()}"
 
     def _report(self, problem: str | None) -> None:

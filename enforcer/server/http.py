@@ -4,13 +4,20 @@ import asyncio
 import hmac
 import logging
 import resource
+from collections.abc import Callable
 
+import msgspec
 from aiohttp import web
 
-from enforcer.server.service import MAX_BODY_BYTES, Answer, Reply, Service, failure
+from enforcer.server.service import MAX_BODY_BYTES, Reply, Service, failure
 from ingest.errors import StateError
+from ingest.requests import Outcome, Request
 
 _METHODS = {"/healthz": "GET", "/v1/decide": "POST", "/v1/outcome": "POST"}
+_BODIES: dict[str, tuple[Callable[[bytes], Request | Outcome], str]] = {
+    "/v1/decide": (msgspec.json.Decoder(Request).decode, "a request"),
+    "/v1/outcome": (msgspec.json.Decoder(Outcome).decode, "an outcome"),
+}
 _BODY_SECONDS = 60
 _MAX_STRANGERS = 2048
 
@@ -68,7 +75,7 @@ async def listen(service: Service, host: str, port: int, token: str) -> web.Serv
             return _response(failure(400, f"the body could not be read ({type(error).__name__})"))
         if body is None:
             return _response(failure(413, f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes"))
-        answer: Answer = service.decide(body) if request.path == "/v1/decide" else service.outcome(body)
+        answer = service.receive(body, *_BODIES[request.path])
         return _response(answer if isinstance(answer, tuple) else await answer)
 
     # aiohttp logs a malformed request with a traceback and the offending header, which may be the token.

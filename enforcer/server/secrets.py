@@ -44,11 +44,11 @@ def http_token(token: str, state: Path, needed: bool) -> str:
 
 class Masker:
     def __init__(self, known: list[str]) -> None:
-        self._secrets = [secret for secret in known if len(secret) >= MIN_SECRET_CHARS]
-        self._encoded = [json_text(secret)[1:-1].encode() for secret in self._secrets]
+        self.secrets = [secret for secret in known if len(secret) >= MIN_SECRET_CHARS]
+        self._encoded = [json_text(secret)[1:-1].encode() for secret in self.secrets]
 
     def text(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, MASK)
             if "\\" in text and secret in unescape(text):
                 return MASK

@@ -38,10 +38,8 @@ class _Verdict(msgspec.Struct, gc=False):
 
 
 _encode = msgspec.json.Encoder().encode
-_decode_request = msgspec.json.Decoder(Request).decode
-_decode_outcome = msgspec.json.Decoder(Outcome).decode
 _RECORDED = 200, b'{"recorded":true}\n'
-BAD_JSON = (msgspec.DecodeError, RecursionError, UnicodeError)
+_BAD_JSON = (msgspec.DecodeError, RecursionError, ValueError)
 
 
 def failure(status: int, message: str) -> Reply:
@@ -68,17 +66,19 @@ class Service:
         problem = self._ledger.failure or self._point.fault
         return failure(503, problem) if problem else (200, b'{"ready":true}\n')
 
-    def malformed(self, what: str, error: Exception) -> Reply:
-        return failure(400, f"this is not {what}: {decode_error(error, self._masker.text)}")
-
-    def decide(self, body: bytes) -> Answer:
+    def receive(self, body: bytes, decode: Callable[[bytes], Request | Outcome], what: str) -> Answer:
         try:
-            request = self._masker.message(_decode_request(body), body)
-        except BAD_JSON as error:
-            return self.malformed("a request", error)
+            message = decode(body)
+            if self._masker.secrets:
+                message = self._masker.message(message, body)
+        except _BAD_JSON as error:
+            return failure(400, f"this is not {what}: {decode_error(error, self._masker.text)}")
+        return self._decide(message, len(body)) if isinstance(message, Request) else self._outcome(message)
+
+    def _decide(self, request: Request, size: int) -> Answer:
         point = self._point
         try:
-            if len(body) > MAX_REQUEST_BYTES:
+            if size > MAX_REQUEST_BYTES:
                 why = f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes"
                 decision = point.refuse(request, point.stamp(), "invalid_request", why)
             else:
@@ -88,11 +88,7 @@ class Service:
         reply = 200, _encode(_Verdict(*decision)) + b"\n"
         return self._after_sync(reply) if self._syncer else reply
 
-    def outcome(self, body: bytes) -> Answer:
-        try:
-            outcome = self._masker.message(_decode_outcome(body), body)
-        except BAD_JSON as error:
-            return self.malformed("an outcome", error)
+    def _outcome(self, outcome: Outcome) -> Answer:
         if not self._point.knows(outcome.request_id) and (seq := self._ledger.row_of(outcome.request_id)):
             return self._late_outcome(outcome, seq)
         reply = self._record(outcome)

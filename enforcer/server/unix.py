@@ -10,18 +10,28 @@ from typing import cast
 import msgspec
 
 from enforcer.places import SOCKET, socket_address
-from enforcer.server.service import BAD_JSON, MAX_BODY_BYTES, Answer, Reply, Service, failure
+from enforcer.server.service import MAX_BODY_BYTES, Reply, Service, failure
 from ingest.errors import StateError
+from ingest.requests import Outcome, Request
 
+_TOO_LONG = failure(413, f"the line is longer than the limit of {MAX_BODY_BYTES:,} bytes")
 _LINES_PER_TURN = 64  # So that one client's burst does not keep the others waiting.
 
 
 class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    decide: msgspec.Raw = msgspec.Raw()
-    outcome: msgspec.Raw = msgspec.Raw()
+    decide: Request | None = None
+    outcome: Outcome | None = None
 
 
-_decode = msgspec.json.Decoder(_Message).decode
+_decode_message = msgspec.json.Decoder(_Message).decode
+
+
+def _decode(line: bytes) -> Request | Outcome:
+    message = _decode_message(line)
+    found = message.decide or message.outcome
+    if found is None or (message.decide and message.outcome):
+        raise ValueError('it is either {"decide": {...}} or {"outcome": {...}}')
+    return found
 
 
 class _Connection(asyncio.Protocol):
@@ -63,25 +73,11 @@ class _Connection(asyncio.Protocol):
         self._congested = False
         self._work()
 
-    def _answer(self, line: bytes | None) -> Answer:
-        if line is None:
-            return failure(413, f"the line is longer than the limit of {MAX_BODY_BYTES:,} bytes")
-        try:
-            message = _decode(line)
-        except BAD_JSON as error:
-            return self._service.malformed("a message", error)
-        if bool(message.decide) == bool(message.outcome):
-            return failure(400, 'a message is either {"decide": {...}} or {"outcome": {...}}')
-        return (
-            self._service.decide(bytes(message.decide))
-            if message.decide
-            else self._service.outcome(bytes(message.outcome))
-        )
-
     def _work(self) -> None:
         lines, transport, turn = self._lines, self._transport, _LINES_PER_TURN
         while lines and not (self._waiting or self._congested or transport.is_closing()):
-            answer = self._answer(lines.popleft())
+            line = lines.popleft()
+            answer = _TOO_LONG if line is None else self._service.receive(line, _decode, "a message")
             if isinstance(answer, tuple):
                 transport.write(answer[1])
                 turn -= 1

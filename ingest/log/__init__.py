@@ -1,4 +1,4 @@
-"""The state directory: a SQLite journal in front of a DuckDB log.
+"""The state directory: an append-only journal in front of a DuckDB log.
 
     event --`row`--> `recorder` --> `journal` --`drain`--> `store`
                                         `------ `reader` ------'

@@ -1,6 +1,6 @@
-"""Copies the journal into the log. `serve` runs this as a process of its own, so that no decision waits for it.
+"""Moves the journal into the log. `serve` runs this as a process of its own, so that no decision waits for it.
 
-It prints the log's last sequence number after each batch, or `!` and a problem. A line on standard input asks it to
+It prints the log's last sequence number after a batch, or `!` and a problem. A line on standard input asks it to
 finish. The end of standard input means that `serve` has died, and it stops at once: a batch is one transaction, and
 the next drain starts from whatever the log then holds, so nothing is lost or doubled.
 """
@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 2
 
 
 def drain(state: Path, after: int) -> tuple[int, bool]:
-    """Copy a batch of the rows past `after`. Returns the log's last sequence number, and whether the batch was full."""
+    """Move a batch of the rows past `after`. Returns the log's last sequence number, and whether the batch was full."""
     entries = journal.snapshot(state, after, _BATCH_BYTES)
     if not entries:
         return after, False
@@ -36,7 +36,9 @@ def drain(state: Path, after: int) -> tuple[int, bool]:
                 store.insert(connection, "stored.log", new)
     except duckdb.Error as error:
         raise StateError(f"cannot write the log in {state}: {error}") from None
-    return new[-1][0] if new else last, sum(len(packed) for _, packed, _ in entries) >= _BATCH_BYTES
+    last = new[-1][0] if new else last
+    journal.trim(state, last)
+    return last, sum(len(packed) for _, packed, _ in entries) >= _BATCH_BYTES
 
 
 def main(state: Path, last: int) -> None:

@@ -1,11 +1,17 @@
 """The journal: rows that have been answered for, until they are in the log.
 
-A commit is a write to SQLite's write-ahead log, so it outlives the process at once, and the machine after `sync`.
+It is a series of append-only files, each named for its first row. A commit is one `write`, so it outlives the process
+at once, and the machine after `sync`. Nothing is ever written after an incomplete record: the writer starts a new file.
+So such a record can only end a file, where it is one that was never answered, or is still being written.
 """
 
+import itertools
 import os
-import sqlite3
-from contextlib import closing
+import struct
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ingest.errors import StateError
@@ -14,88 +20,133 @@ from ingest.log.state import FORMAT, JOURNAL, damaged, private_file, require_for
 Entry = tuple[int, bytes, bytes]
 """A sequence number, its packed row, and its hash."""
 
+_MAGIC = b"enforcer journal "
+_FILE_HEAD = b"%s%04d\n" % (_MAGIC, FORMAT)
+_FILE_BYTES = 2 << 20
+# A record is its sequence number, its row's length, its hash, a checksum of those, and its row.
+_HEAD, _CHECKSUM = struct.Struct("<QI32s"), struct.Struct("<I")
+_ROW_AT = _HEAD.size + _CHECKSUM.size
 
-def _failure(path: Path, error: sqlite3.Error) -> StateError:
-    return (
-        StateError(f"cannot use {path}: {error}")
-        if isinstance(error, sqlite3.OperationalError)
-        else damaged(path, error)
-    )
 
-
-def _is_set_up(connection: sqlite3.Connection, path: Path) -> bool:
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version or connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
-        require_format(version, path)
-    return bool(version)
+def _path(state: Path, first: int) -> Path:
+    return state / f"{JOURNAL}.{first:016}"
 
 
 class Journal:
-    """The writer's connection. Only the holder of the state directory's lock may make one."""
+    """The writer. Only the holder of the state directory's lock may make one."""
 
     def __init__(self, state: Path) -> None:
-        self._path = path = state / JOURNAL
+        self._state = state
+        self._descriptor = -1
+        self._room = 0
+        self._unsynced: deque[Path] = deque()
+        """The current file comes last, and stays."""
+        self._listed: Path | None = None
+
+    def append(self, seq: int, packed: bytes, digest: bytes) -> None:
+        head = _HEAD.pack(seq, len(packed), digest)
+        record = head + _CHECKSUM.pack(zlib.crc32(head)) + packed
         try:
-            os.close(private_file(path))
-            self._connection = sqlite3.connect(path, isolation_level=None)
-            if not _is_set_up(self._connection, path):
-                self._connection.executescript(
-                    "PRAGMA journal_mode = WAL; BEGIN;"
-                    "CREATE TABLE journal (seq INTEGER PRIMARY KEY, row BLOB NOT NULL, hash BLOB NOT NULL);"
-                    f"PRAGMA user_version = {FORMAT}; COMMIT;"
-                )
-            self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;")
-            sync_file(state)
-        except sqlite3.Error as error:
-            raise _failure(path, error) from None
+            if self._room <= 0:
+                self._start_file(seq)
+                record = _FILE_HEAD + record
+            written = os.write(self._descriptor, record)
+            while written < len(record):
+                written += os.write(self._descriptor, record[written:])
         except OSError as error:
-            raise StateError(f"cannot write {path}: {error.strerror}") from None
-        self._cursor = self._connection.cursor()
+            self._room = 0
+            raise StateError(f"cannot write the journal in {self._state}: {error.strerror}") from None
+        self._room -= written
 
-    def append(self, entry: Entry) -> None:
-        try:
-            self._cursor.execute("INSERT INTO journal VALUES (?, ?, ?)", entry)
-        except sqlite3.Error as error:
-            raise StateError(f"cannot write {self._path}: {error}") from None
-
-    def trim(self, before: int, at_most: int) -> bool:
-        """Delete the oldest rows below `before`, and say whether there may be more."""
-        try:
-            query = "DELETE FROM journal WHERE seq < min(?, (SELECT min(seq) FROM journal) + ?)"
-            return self._connection.execute(query, (before, at_most)).rowcount > 0
-        except sqlite3.Error as error:
-            raise StateError(f"cannot write {self._path}: {error}") from None
+    def _start_file(self, first: int) -> None:
+        """If there is a file of this name, it has no complete record, or `first` would have been taken."""
+        self.close()
+        path = _path(self._state, first)
+        self._descriptor, self._room = private_file(path, os.O_TRUNC), _FILE_BYTES
+        if not self._unsynced or self._unsynced[-1] != path:
+            self._unsynced.append(path)
 
     def sync(self) -> None:
-        """Put every commit so far on the disk. Any thread may call this."""
-        # SQLite holds no lock on this file, so closing a descriptor of it releases none.
+        """Put every commit so far on the disk. This may run in another thread, one call at a time."""
+        paths = self._unsynced.copy()
         try:
-            sync_file(Path(f"{self._path}-wal"))
+            for path in paths:
+                with suppress(FileNotFoundError):  # It has been drained.
+                    sync_file(path)
+            if paths and paths[-1] != self._listed:
+                sync_file(self._state)
+                self._listed = paths[-1]
         except OSError as error:
-            raise StateError(f"cannot sync {self._path}: {error.strerror}") from None
+            raise StateError(f"cannot sync the journal in {self._state}: {error.strerror}") from None
+        for _ in range(len(paths) - 1):
+            self._unsynced.popleft()
 
     def close(self) -> None:
-        self._connection.close()
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def files(state: Path) -> list[int]:
+    """The first sequence number of each file, in order."""
+
+    def listed() -> list[int]:
+        names = (name.partition(".") for name in os.listdir(state))
+        return sorted(int(number) for stem, _, number in names if stem == JOURNAL and number.isdecimal())
+
+    try:
+        # One listing can miss a file that is made meanwhile and yet show a later one. The next has all before that.
+        first = listed()
+        return [number for number in listed() if number <= first[-1]] if first else []
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise StateError(f"cannot read {state}: {error.strerror}") from None
+
+
+def _entries(path: Path) -> Iterator[Entry]:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:  # It has been drained.
+        return
+    except OSError as error:
+        raise StateError(f"cannot read {path}: {error.strerror}") from None
+    at = len(_FILE_HEAD)
+    # After a loss of power, some file systems leave zeros in place of what was never synced.
+    if not _FILE_HEAD.startswith(data[:at]) and data.strip(b"\0"):
+        version = data[len(_MAGIC) : at].strip()
+        if data.startswith(_MAGIC) and version.isdigit():
+            require_format(int(version), path)
+        raise damaged(path, "it does not start as a journal does")
+    while at + _ROW_AT <= len(data):
+        seq, length, digest = _HEAD.unpack_from(data, at)
+        if (zlib.crc32(data[at : at + _HEAD.size]),) != _CHECKSUM.unpack_from(data, at + _HEAD.size):
+            if data[at:].strip(b"\0"):
+                raise damaged(path, f"the record at byte {at} fails its checksum")
+            return
+        at += _ROW_AT + length
+        if at <= len(data):
+            yield seq, data[at - length : at], digest
 
 
 def snapshot(state: Path, after: int = 0, room: float = float("inf")) -> list[Entry]:
-    """The journal's entries past `after`, in order, until they fill `room` bytes. This never makes the writer wait."""
-    path = state.absolute() / JOURNAL
-    if not path.exists():
-        return []
-    # Reading a database in WAL mode creates files beside it, unless SQLite is told that nothing can change it.
-    frozen = not os.access(state, os.W_OK) and not Path(f"{path}-wal").exists()
-    try:
-        with closing(
-            sqlite3.connect(f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}", uri=True)
-        ) as connection:
-            if not _is_set_up(connection, path):
-                return []
-            entries = []
-            for entry in connection.execute("SELECT seq, row, hash FROM journal WHERE seq > ? ORDER BY seq", (after,)):
-                entries.append(entry)
+    """The entries past `after`, in order, until they fill `room` bytes. This never makes the writer wait."""
+    firsts, found = files(state), []
+    for first, following in zip(firsts, [*firsts[1:], float("inf")], strict=False):
+        for entry in _entries(_path(state, first)) if following > after + 1 else ():
+            if entry[0] > after:
+                found.append(entry)
                 if (room := room - len(entry[1])) <= 0:
-                    break
-            return entries
-    except sqlite3.Error as error:
-        raise _failure(path, error) from None
+                    return found
+    return found
+
+
+def trim(state: Path, drained: int) -> None:
+    """Remove the files whose rows are all in the log. The newest stays, to show that there must be a log."""
+    firsts = files(state)
+    for first, following in itertools.pairwise(firsts):
+        if following <= drained + 1:
+            try:
+                _path(state, first).unlink(missing_ok=True)
+            except OSError as error:
+                raise StateError(f"cannot trim the journal in {state}: {error.strerror}") from None

@@ -12,7 +12,7 @@ from ingest.errors import StateError
 from ingest.event import Event
 from ingest.log import journal, store
 from ingest.log.row import CONTROL, EVENT_COLUMNS, to_events
-from ingest.log.state import JOURNAL, LOG
+from ingest.log.state import LOG
 from ingest.log.store import Connection
 
 PATIENCE_SECONDS = 60
@@ -28,7 +28,7 @@ def history(
     state: Path, patience: float = PATIENCE_SECONDS, waiting: Callable[[str], None] | None = None, **settings: Any
 ) -> Iterator[Connection]:
     """A connection on which `log` is every row so far. The log cannot be drained into until the block ends."""
-    if not (state / LOG).exists() and not (state / JOURNAL).exists():
+    if not (state / LOG).exists() and not journal.files(state):
         raise StateError(f"there is no log in {state}; `enforcer serve` makes one, and --state says where")
     entries = journal.snapshot(state)
     try:

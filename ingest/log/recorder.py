@@ -7,7 +7,7 @@ from pathlib import Path
 from ingest.log import journal, store
 from ingest.log.reader import history
 from ingest.log.row import GENESIS, Row, chained, pack
-from ingest.log.state import JOURNAL, LOG, damaged, take_lock
+from ingest.log.state import LOG, damaged, take_lock
 
 
 class Recorder:
@@ -24,24 +24,24 @@ class Recorder:
     def _resume(self, say: Callable[[str], None]) -> None:
         state = self.state
         if not (state / LOG).exists():
-            if journal.snapshot(state, room=1):
+            if journal.files(state):
                 raise damaged(state, f"{LOG} is missing; put it back, or remove the directory to start afresh")
             store.create(state)
         with history(state, float("inf"), say) as connection:
             self.drained = store.head(connection)[0]
-            """The last sequence number known to be in the log."""
+            """The log's last sequence number at the start."""
             (self.seq,) = connection.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0]
             newest = connection.execute("SELECT time_ns, hash FROM log WHERE seq = ?", [self.seq]).fetchall()
         self.time, self._hash = newest[0] if newest else (0, GENESIS)
-        if self.seq and not (state / JOURNAL).exists():
-            say(f"warning: {state / JOURNAL} is missing, so any event after number {self.seq} is lost")
+        if self.seq and not journal.files(state):
+            say(f"warning: {state} has no journal, so any event after number {self.seq} is lost")
 
     def append(self, row: Row) -> int:
         """Commit `row` as the next one and return its size, or raise `StateError` and change nothing."""
         row.seq = seq = self.seq + 1
         packed = pack(row)
         digest = chained(self._hash, packed)
-        self.journal.append((seq, packed, digest))
+        self.journal.append(seq, packed, digest)
         self.seq, self._hash = seq, digest
         return len(packed)
 

@@ -147,8 +147,8 @@ class _Spellings(dict[Entity | None, str | None]):
 _SPELLINGS = _Spellings()
 
 
-def to_row(event: Event, channel: str, notes: Record | None = None) -> Row:
-    """The row of a live event, with no `seq` and no decision yet. `notes` go into `extra`."""
+def _stored(event: Event, notes: Record | None) -> tuple[str | None, str | None, str | None, str]:
+    """The columns `input`, `output`, `extra` and `layout`."""
     fields, context = event.fields.copy(), event.context.copy()
     inputs, outputs = fields.pop("input", None), fields.pop("output", None)
     copies = []
@@ -170,7 +170,40 @@ def to_row(event: Event, channel: str, notes: Record | None = None) -> Row:
         extra = {name: part for name, part in parts.items() if part} | (notes or {})
     (input_text, input_shape), (output_text, output_shape) = _column(inputs), _column(outputs)
     extra_text, extra_shape = _column(extra)
+    return input_text, output_text, extra_text, json_text(_Layout(copies, input_shape, output_shape, extra_shape))
+
+
+_usual_layouts: dict[tuple[object, ...], str] = {}
+
+
+def _stored_quickly(event: Event) -> tuple[str | None, str | None, str | None, str]:
+    """As `_stored`, for a `usual` event. Its layout depends only on which of its inputs and outputs are entities."""
+    texts: list[str | None] = []
+    kind: list[object] = [len(event.context)]
+    for part in ("input", "output"):
+        record: Any = event.fields.get(part)
+        if record is None:
+            texts.append(None)
+            continue
+        for name, item in record.items():
+            if item.__class__ not in _NATIVE:
+                if item.__class__ is not Entity:
+                    return _stored(event, None)
+                record = {**record, name: item.id}
+                kind += part, name, item.type
+        texts.append(_encode(record).decode())
+    layout = _usual_layouts.get(tuple(kind))
+    if layout is None:
+        if len(_usual_layouts) > 10_000:
+            _usual_layouts.clear()
+        layout = _usual_layouts[tuple(kind)] = _stored(event, None)[3]
+    return texts[0], texts[1], None, layout
+
+
+def to_row(event: Event, channel: str, notes: Record | None = None) -> Row:
+    """The row of a live event, with no `seq` and no decision yet. `notes` go into `extra`."""
     action = event.action
+    inputs, outputs, extra, layout = _stored_quickly(event) if event.usual and not notes else _stored(event, notes)
     return Row(
         0,
         event.time,
@@ -182,11 +215,11 @@ def to_row(event: Event, channel: str, notes: Record | None = None) -> Row:
         event.request_id,
         _SPELLINGS[event.principal],
         _SPELLINGS[event.resource],
-        target(action.type, action.id, inputs),
-        input_text,
-        output_text,
-        extra_text,
-        _encode(_Layout(copies, input_shape, output_shape, extra_shape)).decode(),
+        target(action.type, action.id, event.context.get("input")),
+        inputs,
+        outputs,
+        extra,
+        layout,
     )
 
 

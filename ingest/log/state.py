@@ -8,7 +8,7 @@ from ingest.errors import StateError
 
 FORMAT = 1
 
-LOG, JOURNAL, LOCK = "events.duckdb", "journal.sqlite", "serve.lock"
+LOG, JOURNAL, LOCK = "events.duckdb", "journal", "serve.lock"
 
 
 def require_format(found: object, path: Path) -> None:

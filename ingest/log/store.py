@@ -17,7 +17,7 @@ import msgspec
 from ingest.errors import StateError
 from ingest.log.journal import Entry
 from ingest.log.row import COLUMNS, GENESIS, chained, unpack
-from ingest.log.state import FORMAT, JOURNAL, LOG, damaged, require_format, sync_file
+from ingest.log.state import FORMAT, LOG, damaged, require_format, sync_file
 from ingest.log.views import CREATE_VIEWS
 
 Connection = duckdb.DuckDBPyConnection
@@ -111,12 +111,12 @@ def continuation(entries: Sequence[Entry], last: int, previous: bytes, state: Pa
     for entry in entries:
         seq, packed, digest = entry
         if seq > last + 1:
-            raise damaged(state, f"events {last + 1} to {seq - 1} are in neither {LOG} nor {JOURNAL}")
+            raise damaged(state, f"events {last + 1} to {seq - 1} are in neither {LOG} nor the journal")
         if seq > last:
             last, previous = seq, chained(previous, packed)
             new.append(entry)
         if seq == last and digest != previous:
-            raise damaged(state, f"event {seq} of {JOURNAL} does not fit the hash chain")
+            raise damaged(state, f"event {seq} of the journal does not fit the hash chain")
     return new
 
 

@@ -13,6 +13,8 @@ from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_se
 from tests.benchmarks.workloads import START, STATELESS, WINDOWED, log_line, make_log, pattern, requests, rule
 from tests.support import ENFORCER, Server, post
 
+# The reference is quickest with the smallest policy.
+ONE_RULE = STATELESS.splitlines()[0]
 _REFERENCE = """
 import sys, time
 from dogwood import native
@@ -49,8 +51,8 @@ def _against_reference(folder, policy, asked, per_second, rounds):
 
 
 @functools.cache
-def _stateless(folder):
-    return _against_reference(folder, STATELESS, itertools.islice(requests(), 100_000), 100, rounds=2)
+def _stateless(folder, policy):
+    return _against_reference(folder, policy, itertools.islice(requests(), 100_000), 100, rounds=1)
 
 
 @functools.cache
@@ -59,7 +61,10 @@ def _log(folder, events):
 
 
 def trace(folder):
-    yield Result("replay of a 100,000-event .log, stateless, against the reference", *_stateless(folder), "s", faster=2)
+    for name, policy in (("one rule", ONE_RULE), ("20 stateless rules", STATELESS)):
+        yield Result(
+            f"replay of a 100,000-event .log against the reference: {name}", *_stateless(folder, policy), "s", faster=2
+        )
 
 
 def window(folder):
@@ -71,8 +76,9 @@ def window(folder):
 
 
 def log(folder):
-    state, reference = _log(folder, 1_000_000), _stateless(folder)[1] / 100_000 * 1e6
-    for name, policy in (("stateless", STATELESS), ("with a budget and a taint", WINDOWED)):
+    state = _log(folder, 1_000_000)
+    for name, policy, peers in (("one rule", ONE_RULE, ONE_RULE), ("22 rules with windows", WINDOWED, STATELESS)):
+        reference = _stateless(folder, peers)[1] / 100_000 * 1e6
         command = [ENFORCER, "replay", _written(folder, "p.dw", policy), "--state", state]
         (ours,) = in_turn(2, lambda command=command: process_seconds(command, folder / "ours"))
         yield Result(f"replay of a 1,000,000-event log, per event, {name}", ours, reference, "us", faster=5)

@@ -130,7 +130,6 @@ def make_log(state, policy, events, per_hour=10_000):
                 ) FROM range({first}, {first + 250}) AS laps(lap), seed
                 WHERE seed.seq + lap * {size} <= {events + 1}
                 ORDER BY 1""")
-    (state / "journal.sqlite").unlink()
-    for leftover in state.glob("journal.sqlite-*"):
-        leftover.unlink()
+    for path in state.glob("journal.*"):
+        path.unlink()
     return state

@@ -1,7 +1,6 @@
 import hashlib
+import resource
 import shutil
-import sqlite3
-from contextlib import closing
 
 import duckdb
 import msgspec
@@ -27,16 +26,17 @@ def numbers(state):
 
 
 def contents(state):
-    return {path.name: path.read_bytes() for path in state.iterdir() if path.suffix in (".duckdb", ".sqlite")}
+    return {path.name: path.read_bytes() for path in state.iterdir() if path.name.startswith(("events", "journal"))}
 
 
 def test_a_reader_sees_each_row_once_wherever_it_is(tmp_path):
     record(tmp_path, 3).close()
     assert numbers(tmp_path) == [1, 2, 3]
     assert drain(tmp_path, 0) == (3, False)
-    recorder = record(tmp_path, 2)
+    record(tmp_path, 2).close()
     assert numbers(tmp_path) == [1, 2, 3, 4, 5]
-    assert recorder.journal.trim(3, 100)
+    assert drain(tmp_path, 3) == (5, False)
+    assert [path.name for path in tmp_path.glob("journal.*")] == ["journal.0000000000000004"]
     assert numbers(tmp_path) == [1, 2, 3, 4, 5]
 
 
@@ -68,9 +68,46 @@ def test_the_log_is_in_the_storage_format_of_duckdb_1_4(tmp_path):
         assert connection.execute("SELECT count(*) FROM events").fetchall() == [(2,)]
 
 
-def in_journal(state, statement):
-    with closing(sqlite3.connect(state / "journal.sqlite", isolation_level=None)) as connection:
-        connection.execute(statement)
+def newest(state):
+    return max(state.glob("journal.*"))
+
+
+def patch(path, at, data):
+    whole = bytearray(path.read_bytes())
+    whole[at : at + len(data)] = data
+    path.write_bytes(whole)
+
+
+def lose_a_file(state):
+    lost = newest(state)
+    record(state, 1).close()
+    lost.unlink()
+
+
+@pytest.mark.parametrize(
+    "cut", [lambda data: data[:-1], lambda data: data[:-70], lambda data: data[: len(data) // 2 + 11] + bytes(200)]
+)
+def test_a_record_that_was_never_finished_is_passed_over(tmp_path, cut):
+    record(tmp_path, 2).close()
+    newest(tmp_path).write_bytes(cut(newest(tmp_path).read_bytes()))
+    assert numbers(tmp_path) == [1]
+    record(tmp_path, 2).close()
+    assert drain(tmp_path, 0) == (3, False)
+    assert numbers(tmp_path) == [1, 2, 3]
+
+
+def test_a_write_that_fails_half_way_leaves_a_journal_that_can_go_on(tmp_path):
+    recorder = record(tmp_path, 1)
+    row, limits = Row(0, 9, "s", "api", "Action", "a", "request"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for size in (newest(tmp_path).stat().st_size + 10, 5):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            with pytest.raises(StateError, match="File too large"):
+                recorder.append(row)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    recorder.append(row)
+    assert numbers(tmp_path) == [1, 2]
 
 
 def in_log(state, statement):
@@ -93,11 +130,12 @@ def another_log(state):
         (lambda state: (state / "events.duckdb").unlink(), "is missing"),
         (lambda state: (state / "events.duckdb").write_bytes(b"rubbish" * 5000), "is damaged"),
         (lambda state: (state / "events.duckdb").write_bytes(b""), "is damaged"),
-        (lambda state: (state / "journal.sqlite").write_bytes(b"rubbish" * 5000), "is damaged"),
-        (lambda state: in_journal(state, "DELETE FROM journal WHERE seq <= 4"), "events 4 to 4 are in neither"),
-        (lambda state: in_journal(state, "UPDATE journal SET row = x'00' WHERE seq = 5"), "event 5 of journal.sqlite"),
-        (another_log, "event 3 of journal.sqlite"),
-        (lambda state: in_journal(state, "PRAGMA user_version = 9"), "has format 9"),
+        (lambda state: newest(state).write_bytes(b"rubbish" * 5000), "does not start as a journal"),
+        (lambda state: patch(newest(state), 31, b"\xff"), "the record at byte 22 fails its checksum"),
+        (lambda state: patch(newest(state), -3, b"!"), "event 5 of the journal"),
+        (lose_a_file, "events 4 to 5 are in neither"),
+        (another_log, "event 3 of the journal"),
+        (lambda state: patch(newest(state), 17, b"0009"), "has format 9"),
         (lambda state: in_log(state, "UPDATE format SET version = 9"), "has format 9"),
     ],
 )

@@ -2,11 +2,14 @@ import json
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from ingest.event import EntityData, Event
 from ingest.extensions import LONG_MAX, LONG_MIN, Decimal, Duration, Ip, parse_datetime
 from ingest.log.row import EVENT_COLUMNS, pack, to_events, to_row, unpack
+from ingest.requests import EventBuilder, Outcome, Request
 from ingest.values import Entity, key, set_of
+from tests.support import SCHEMA, program_of, read
 
 longs = st.integers(LONG_MIN, LONG_MAX)
 entities = st.builds(Entity, st.sampled_from(["User", "A::B"]), st.text())
@@ -57,3 +60,19 @@ def test_an_analyst_sees_plain_json():
     )
     assert json.loads(row.input) == {"mode": "fast", "cost": "1.5", "tags": ["a", "b"]}
     assert row.extra is None
+
+
+def test_the_quick_way_to_a_row_gives_the_same_row():
+    for schema, inputs in ((SCHEMA, {"path": "é", "size": 1}), (None, read("/a"))):
+        builder = EventBuilder(program_of("", schema).schema)
+        for more in ({}, {"tier": "low"}, {"note": "n", "cost": 1.5}) if schema else ({},):
+            asked = Request("Read", inputs | more, 'Bot::"b"') if schema else Request("fs:read", inputs)
+            request = builder.request(asked, 1, "id", [])
+            outcomes = [
+                Outcome("", {"ok": True} if schema else {"result": "completed"}),
+                Outcome(""),
+                Outcome("", error="e"),
+            ]
+            for event in (request, *(builder.outcome(request, outcome, 2, []) for outcome in outcomes)):
+                assert event.usual
+                assert to_row(event, "api") == to_row(structs.replace(event, usual=False), "api")

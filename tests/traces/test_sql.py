@@ -81,7 +81,7 @@ def test_an_agents_text_stays_text_in_each_format(state):
         "WITH a AS (DELETE FROM stored.log RETURNING seq) FROM a",
         "ATTACH '{state}/new.duckdb'",
         "SET enable_external_access = true",
-        "FROM read_blob('{state}/journal.sqlite')",
+        "FROM read_blob('{state}/serve.lock')",
         "FROM query('DELETE FROM stored.log')",
     ],
 )
