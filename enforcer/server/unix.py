@@ -34,9 +34,34 @@ def _decode(line: bytes) -> Request | Outcome:
     return found
 
 
+class _Outbox:
+    """Waking a client can cost more than deciding for it. So when several are asking, their replies go out together."""
+
+    def __init__(self) -> None:
+        self._replies: list[tuple[asyncio.Transport, bytes]] = []
+        self._last: asyncio.Transport | None = None
+        self._loop = asyncio.get_running_loop()
+
+    def send(self, transport: asyncio.Transport, reply: bytes) -> None:
+        if transport is self._last and not self._replies:
+            transport.write(reply)
+            return
+        if not self._replies:
+            self._loop.call_soon(self.flush)
+        self._last = transport
+        self._replies.append((transport, reply))
+
+    def flush(self) -> None:
+        replies, self._replies = self._replies, []
+        for transport, reply in replies:
+            if not transport.is_closing():
+                transport.write(reply)
+
+
 class _Connection(asyncio.Protocol):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, outbox: _Outbox) -> None:
         self._service = service
+        self._outbox = outbox
         self._partial = bytearray()
         self._oversized = False
         self._lines: deque[bytes | None] = deque()
@@ -79,7 +104,7 @@ class _Connection(asyncio.Protocol):
             line = lines.popleft()
             answer = _TOO_LONG if line is None else self._service.receive(line, _decode, "a message")
             if isinstance(answer, tuple):
-                transport.write(answer[1])
+                self._outbox.send(transport, answer[1])
                 turn -= 1
                 if not turn:
                     self._waiting = asyncio.get_running_loop().call_soon(self._resume)
@@ -88,6 +113,7 @@ class _Connection(asyncio.Protocol):
                 self._waiting.add_done_callback(self._resume)
         if self._ended:
             if not lines and not self._waiting:
+                self._outbox.flush()
                 transport.close()
         elif bool(lines) != self._paused and not transport.is_closing():
             self._paused = bool(lines)
@@ -98,7 +124,7 @@ class _Connection(asyncio.Protocol):
         if finished and (finished.cancelled() or finished.exception()):
             self._transport.close()
         elif finished and not self._transport.is_closing():
-            self._transport.write(finished.result()[1])
+            self._outbox.send(self._transport, finished.result()[1])
         self._work()
 
 
@@ -114,4 +140,5 @@ async def listen(service: Service, state: Path) -> asyncio.Server:
         raise StateError(f"cannot listen on {state / SOCKET}: {error}") from None
     finally:
         os.umask(mask)
-    return await asyncio.get_running_loop().create_server(lambda: _Connection(service), sock=listener, backlog=1024)
+    outbox = _Outbox()
+    return await asyncio.get_running_loop().create_server(lambda: _Connection(service, outbox), sock=listener, backlog=1024)

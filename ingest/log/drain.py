@@ -5,6 +5,7 @@ finish. The end of standard input means that `serve` has died, and it stops at o
 the next drain starts from whatever the log then holds, so nothing is lost or doubled.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -55,6 +56,7 @@ def main(state: Path, last: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
     os.umask(0o077)
     os.nice(5)
+    gc.set_threshold(1_000_000)  # A batch is many small objects and no cycles, so collecting during one is wasted.
     behind = False
     while True:
         final, before = finishing.wait(0 if behind else _PAUSE_SECONDS), last

@@ -16,7 +16,7 @@ import msgspec
 
 from ingest.errors import StateError
 from ingest.log.journal import Entry
-from ingest.log.row import COLUMNS, GENESIS, chained, unpack
+from ingest.log.row import COLUMNS, GENESIS, chained
 from ingest.log.state import FORMAT, LOG, damaged, require_format, sync_file
 from ingest.log.views import CREATE_VIEWS
 
@@ -124,7 +124,7 @@ def insert(connection: Connection, table: str, entries: Sequence[Entry]) -> None
     import pyarrow as pa
 
     types = {"BIGINT": pa.int64(), "VARCHAR[]": pa.list_(pa.string()), "BLOB": pa.binary()}
-    rows = [msgspec.structs.astuple(unpack(packed)) for _, packed, _ in entries]
+    rows = map(msgspec.msgpack.Decoder().decode, (packed for _, packed, _ in entries))
     columns = [*zip(*rows, strict=True), [digest for _, _, digest in entries]]
     arrays = [
         pa.array(column, types.get(type_, pa.string())) for column, type_ in zip(columns, COLUMNS.values(), strict=True)
