@@ -4,6 +4,7 @@ import datetime as dt
 import fractions
 import math
 import re
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from ingest.event import SECOND, Event, Recorded, Verdict
 from ingest.requests import EventBuilder, Outcome, Request, decode_error
 from ingest.schema import Schema
 from ingest.values import BadDecimal, members
+
+MAX_OPEN_REQUESTS = 50_000
 
 _TIME_HELP = "`time` should be seconds since the epoch, or look like 2026-01-31T09:00:00Z"
 _YEAR_5138 = 10**11
@@ -46,7 +49,7 @@ def _nanoseconds(time: int | float | str) -> int:
 
 def read_events(lines: Iterable[tuple[int, str]], name: str, schema: Schema) -> Iterator[Event]:
     builder, decode = EventBuilder(schema, lenient=True), msgspec.json.Decoder(_Line).decode
-    open_requests: dict[str, Event] = {}
+    open_requests: OrderedDict[str, Event] = OrderedDict()
     for number, text in lines:
         try:
             yield _event(decode(text), builder, open_requests)
@@ -54,7 +57,7 @@ def read_events(lines: Iterable[tuple[int, str]], name: str, schema: Schema) -> 
             raise InputError(f"{name}:{number}: {decode_error(error)}") from None
 
 
-def _event(line: _Line, builder: EventBuilder, open_requests: dict[str, Event]) -> Event:
+def _event(line: _Line, builder: EventBuilder, open_requests: OrderedDict[str, Event]) -> Event:
     time = _nanoseconds(line.time)
     ignored: list[Mismatch] = []  # The replay compares the finished event with the schema.
     decision_kinds = builder.schema.decision_kinds
@@ -64,12 +67,17 @@ def _event(line: _Line, builder: EventBuilder, open_requests: dict[str, Event]) 
         event.fault = _bad_number(event.context) if ignored else None
         if line.request_id is not None:
             open_requests[line.request_id] = event
+            if len(open_requests) > MAX_OPEN_REQUESTS:
+                open_requests.popitem(last=False)
         return event
     request = open_requests.pop(line.request_id or "", None)
     if line.action and (request is None or line.input is not None):
         request = builder.request(line, time, line.request_id, ignored)
     if request is None:
-        raise InputError("an outcome needs its `action` and `input`, or the `request_id` of an earlier, open request")
+        raise InputError(
+            f"an outcome needs its `action` and `input`, "
+            f"or the `request_id` of one of the last {MAX_OPEN_REQUESTS:,} open requests"
+        )
     return builder.outcome(request, Outcome("", line.output, line.error, line.kind), time, ignored)
 
 

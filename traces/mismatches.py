@@ -49,8 +49,12 @@ class Mismatches:
     def _values_stand_out(
         self, event: Event, pins: list[Pin], enums: list[tuple[str, Path, frozenset[Entity] | None]]
     ) -> bool:
-        if (self._strict or _UNMIRRORED not in self.first) and next(mirror_mismatches(event, pins), None):
-            return True
+        for pin in pins if self._strict or _UNMIRRORED not in self.first else ():
+            if pin.source.path or len(pin.field) > 1:
+                if next(mirror_mismatches(event, [pin]), None):
+                    return True
+            elif (own := getattr(event, pin.source.root)) != event.fields.get(pin.field[0], own):
+                return True
         if self._strict or _UNLISTED not in self.first:
             for root, path, listed in enums:
                 value = at_path(getattr(event, root), path)

@@ -6,6 +6,7 @@ from typing import Protocol
 from ingest.event import SECOND, Event
 from rules.monitor import Decision, Monitor
 from traces.mismatches import CONFORMS, Mismatches
+from traces.spilling import SpillingSet
 
 
 class Listener(Protocol):
@@ -32,7 +33,8 @@ class Replay:
         self._strict = strict
         self._counterfactual = counterfactual
         self._ordered = ordered
-        self._never_happened: set[str] = set()
+        self._never_happened: SpillingSet | None = None
+        """The requests that are now denied, and whose outcomes may yet come."""
         self._events = 0
         self.dropped = 0
         """Outcomes left out because their request is now denied."""
@@ -60,13 +62,13 @@ class Replay:
                 decided(event, decision)
                 if decision.verdict == "allow":
                     if never_happened:  # A trace may use one id for several requests.
-                        never_happened.discard(event.request_id or "")
+                        never_happened.take(event.request_id)
                 elif event.request_id is not None and (
                     recorded.verdict == "allow" if recorded else self._counterfactual
                 ):
+                    never_happened = self._never_happened = never_happened or SpillingSet()
                     never_happened.add(event.request_id)
-            elif event.request_id in never_happened:
-                never_happened.remove(event.request_id)
+            elif never_happened and never_happened.take(event.request_id):
                 self.dropped += 1
             elif mismatch:
                 self._listener.rejected(event, self._events, f"nonconforming event: {mismatch.message}")

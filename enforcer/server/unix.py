@@ -141,4 +141,6 @@ async def listen(service: Service, state: Path) -> asyncio.Server:
     finally:
         os.umask(mask)
     outbox = _Outbox()
-    return await asyncio.get_running_loop().create_server(lambda: _Connection(service, outbox), sock=listener, backlog=1024)
+    return await asyncio.get_running_loop().create_server(
+        lambda: _Connection(service, outbox), sock=listener, backlog=1024
+    )

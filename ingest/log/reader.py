@@ -11,12 +11,12 @@ import duckdb
 from ingest.errors import StateError
 from ingest.event import Event
 from ingest.log import journal, store
-from ingest.log.row import CONTROL, EVENT_COLUMNS, to_events
+from ingest.log.row import CONTROL, OWN_COLUMNS, SHARED_COLUMNS, to_events
 from ingest.log.state import LOG
 from ingest.log.store import Connection
 
 PATIENCE_SECONDS = 60
-EVENT_SELECTION = ", ".join(EVENT_COLUMNS)
+EVENT_SELECTION = f"concat({', chr(10), '.join(SHARED_COLUMNS)}) AS shared, {', '.join(OWN_COLUMNS)}"
 
 _PAGE = 122_880  # One of DuckDB's row groups.
 # Closing any descriptor of a file releases all of a process's locks on it, so its threads take turns.

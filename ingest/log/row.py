@@ -6,6 +6,7 @@ array is a set) is in `layout`, so a row means the same whichever schema is in f
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import msgspec
@@ -109,7 +110,7 @@ def _restorer(shape: Shape) -> Callable[[Any], Any]:
         case None:
             return lambda flat: flat
         case ["entity", name]:
-            return lambda id_: Entity(name, id_)
+            return partial(Entity, name)
         case ["set", inner]:
             member = _restorer(inner)
             return lambda flat: set_of(map(member, flat))
@@ -223,11 +224,9 @@ def to_row(event: Event, channel: str, notes: Record | None = None) -> Row:
     )
 
 
-EVENT_COLUMNS = (
-    *("action_type", "action", "kind", "layout", "principal", "resource", "verdict", "cause", "policy"),
-    *("time_ns", "session", "request_id", "input", "output", "extra", "reason"),
-)
-"""What `to_events` reads. Few rows differ in the first nine."""
+SHARED_COLUMNS = ("action_type", "kind", "layout", "principal", "resource", "verdict", "cause", "policy", "action")
+"""Few rows differ in these, so they are read as one text, a line each. Only the last can hold a line break."""
+OWN_COLUMNS = ("time_ns", "session", "request_id", "input", "output", "extra", "reason")
 
 
 def _entities(stored: dict[str, Any]) -> Entities:
@@ -237,15 +236,16 @@ def _entities(stored: dict[str, Any]) -> Entities:
     }
 
 
-def _maker(shared: tuple[Any, ...], form_of: Callable[[str | None], object]) -> Callable[..., Event]:
+def _maker(shared: str, form_of: Callable[[str | None], object]) -> Callable[..., Event]:
     """A function from the other columns of a row to its event."""
-    action_type, id_, kind, layout_text, principal_text, resource_text, verdict, cause, policy = shared
+    parts: list[Any] = shared.split("\n", len(SHARED_COLUMNS) - 1)
+    action_type, kind, layout_text, principal_text, resource_text, verdict, cause, policy, id_ = parts
     action, form = Entity(action_type, id_), form_of(policy)
-    principal, resource = parse_entity(principal_text or ""), parse_entity(resource_text or "")
+    principal, resource = parse_entity(principal_text), parse_entity(resource_text)
     recorded = Recorded(verdict) if verdict else None
     if verdict and cause not in POLICY_CAUSES:
 
-        def refused(time: int, session: str, request_id: str, *rest: str) -> Event:
+        def refused(_: str, time: int, session: str, request_id: str, *rest: str) -> Event:
             return Event(
                 time, action, kind, {}, {}, None, None, NO_ENTITIES, request_id, session, Recorded(verdict, rest[-1])
             )
@@ -260,7 +260,7 @@ def _maker(shared: tuple[Any, ...], form_of: Callable[[str | None], object]) -> 
     has_id, has_session = "requestId" in layout.copies, "sessionId" in layout.copies
     shares_input, shares_session = "context.input" in layout.copies, "context.sessionId" in layout.copies
 
-    def make(time: int, session: str, request_id: str, inputs: Any, outputs: Any, extra: Any, _: object) -> Event:
+    def make(_: str, time: int, session: str, request_id: str, inputs: Any, outputs: Any, extra: Any, __: str) -> Event:
         fields = constant.copy()
         context: Record = {"sessionId": session} if shares_session else {}
         if has_id:
@@ -303,12 +303,15 @@ def _maker(shared: tuple[Any, ...], form_of: Callable[[str | None], object]) -> 
 def to_events(
     rows: Iterable[tuple[Any, ...]], form_of: Callable[[str | None], object] = lambda _: None
 ) -> Iterator[Event]:
-    """The events of rows of `EVENT_COLUMNS`. `form_of` gives the `form` of those recorded under a policy."""
-    makers: dict[tuple[Any, ...], Callable[..., Event]] = {}
+    """The events of rows of the shared text and `OWN_COLUMNS`.
+
+    `form_of` gives the `form` of those that were recorded under a policy.
+    """
+    makers: dict[str, Callable[..., Event]] = {}
     for row in rows:
-        make = makers.get(row[:9])
+        make = makers.get(row[0])
         if make is None:
             if len(makers) > 10_000:
                 makers.clear()
-            make = makers[row[:9]] = _maker(row[:9], form_of)
-        yield make(*row[9:])
+            make = makers[row[0]] = _maker(row[0], form_of)
+        yield make(*row)

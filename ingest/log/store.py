@@ -38,7 +38,9 @@ def connect(**settings: Any) -> Connection:
         "autoload_known_extensions": False,
         "temp_directory": "",
     }
-    return duckdb.connect(config=offline | settings)
+    connection = duckdb.connect(config=offline | settings)
+    connection.execute("SET enable_progress_bar = false")  # It would go to standard output.
+    return connection
 
 
 def _literal(path: Path) -> str:

@@ -119,6 +119,7 @@ def make_log(state, policy, events, per_hour=10_000):
     size, taint = recorder.seq - 1, max(0, events - 72 * per_hour) // (recorder.seq - 1)
     with duckdb.connect(state / "events.duckdb") as log:
         log.execute("CREATE TEMP TABLE seed AS FROM log WHERE seq > 1; DELETE FROM log WHERE seq > 1")
+        log.execute("SET enable_progress_bar = false")
         for first in range(0, -(-events // size), 250):
             log.execute(f"""
                 INSERT INTO log SELECT seed.* REPLACE (

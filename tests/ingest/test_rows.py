@@ -6,7 +6,7 @@ from msgspec import structs
 
 from ingest.event import EntityData, Event
 from ingest.extensions import LONG_MAX, LONG_MIN, Decimal, Duration, Ip, parse_datetime
-from ingest.log.row import EVENT_COLUMNS, pack, to_events, to_row, unpack
+from ingest.log.row import OWN_COLUMNS, SHARED_COLUMNS, pack, to_events, to_row, unpack
 from ingest.requests import EventBuilder, Outcome, Request
 from ingest.values import Entity, key, set_of
 from tests.support import SCHEMA, program_of, read
@@ -38,7 +38,8 @@ records = st.dictionaries(names, values, max_size=3)
 
 def read_back(event):
     row = unpack(pack(to_row(event, "api")))
-    return next(to_events([tuple(getattr(row, name) for name in EVENT_COLUMNS)]))
+    shared = "\n".join(getattr(row, name) or "" for name in SHARED_COLUMNS)
+    return next(to_events([(shared, *(getattr(row, name) for name in OWN_COLUMNS))]))
 
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)

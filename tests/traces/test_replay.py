@@ -217,3 +217,13 @@ def test_a_state_directory_is_replayed_while_it_is_served(serve, write, engine):
     arguments = "--state", server.state, "--format", "json", "--engine", engine
     assert verdicts(run("replay", server.policy, *arguments)) == ["allow", "deny", "deny"]
     assert verdicts(run("replay", write("new.dw", TAINT + NO_READS), *arguments)) == ["deny", "allow", "deny"]
+
+
+def test_outcomes_are_dropped_however_many_denied_requests_wait_for_one(replay):
+    reads = (
+        {"time": 1, "action": "fs:read", "input": read("~/customers/a"), "request_id": str(n)} for n in range(45_000)
+    )
+    outcomes = ({"time": 1, "request_id": str(n), "output": {}} for n in (0, 20_001, 44_999))
+    trace = jsonl(*reads, *outcomes, {"time": 1, "action": "http:request", "input": post()})
+    done = replay(TAINT + NO_READS, trace, "--counterfactual", schema=None)
+    assert done.stdout.endswith("ALLOW  [rules: 0]\n") and "3 outcome(s) were left out" in done.stderr
