@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import multiprocessing
 import select
 import socket
 import statistics
@@ -13,7 +14,7 @@ import time
 
 from enforcer import Engine
 from ingest.log import journal
-from tests.benchmarks.measure import Result, in_turn
+from tests.benchmarks.measure import Result
 from tests.benchmarks.workloads import WINDOWED, requests
 from tests.support import Server, eventually, sql
 
@@ -71,10 +72,11 @@ def _round_trips(path, duration):
 
 def latency(folder):
     with _servers(folder, "latency") as (server, echo):
-        paths, rounds = (server.state / "serve.sock", echo), []
+        path, rounds = server.state / "serve.sock", []
         for _ in range(4):
-            rounds.append([_round_trips(path, 1.5) for path in paths])
-        ours, theirs = ([took for each in column for took in each] for column in zip(*rounds, strict=True))
+            time.sleep(1.5)  # The echo is not to share the machine with our drain.
+            rounds.append((_round_trips(echo, 1), _round_trips(path, 2)))
+        theirs, ours = ([took for each in column for took in each] for column in zip(*rounds, strict=True))
         median = statistics.median(ours)
         yield Result(
             "a journalled decision against an echo, median", median, statistics.median(theirs), "us", at_most=4
@@ -94,7 +96,7 @@ def latency(folder):
 
         analyst = threading.Thread(target=query)
         analyst.start()
-        busy = _round_trips(paths[0], 6)
+        busy = _round_trips(path, 6)
         stop.set()
         analyst.join()
         assert results
@@ -121,20 +123,34 @@ def _busy(path, duration):
     return elapsed / answers * 1e6
 
 
+def _client(path, start, duration, answers):
+    start.wait()
+    answers.put(len(_round_trips(path, duration)))
+
+
+def _processes(path, duration):
+    """Microseconds for each answer, with sixteen processes that each ask again as soon as they are answered."""
+    context = multiprocessing.get_context("fork")
+    start, answers = context.Barrier(16), context.SimpleQueue()
+    clients = [context.Process(target=_client, args=(path, start, duration, answers)) for _ in range(16)]
+    for client in clients:
+        client.start()
+    total = sum(answers.get() for _ in clients)
+    for client in clients:
+        client.join()
+    return duration / total * 1e6
+
+
 def throughput(folder):
     with _servers(folder, "throughput") as (server, echo):
-        backlogs = []
-
-        def ours():
-            each = _busy(server.state / "serve.sock", 10)
-            backlogs.append(len(journal.snapshot(server.state)) * each / 1e6)
-            time.sleep(2)
-            return each
-
-        yield Result(
-            "sixteen clients, time per answer, against the echo",
-            *in_turn(2, ours, lambda: _busy(echo, 3)),
-            "us",
-            at_most=5,
-        )
-        yield Result("what is left in the journal, of ten seconds of that load", max(backlogs), 10, "s", at_most=0.25)
+        path = server.state / "serve.sock"
+        for name, load in (("sixteen client processes", _processes), ("one process with sixteen connections", _busy)):
+            rounds = []
+            for _ in range(3):
+                rounds.append((load(echo, 2), load(path, 3)))
+                time.sleep(2)  # The echo is not to share the machine with our drain.
+            theirs, ours = map(statistics.median, zip(*rounds, strict=True))
+            yield Result(f"time per answer against the echo: {name}", ours, theirs, "us", at_most=5)
+        each = _busy(path, 12)
+        backlog = len(journal.snapshot(server.state)) * each / 1e6
+        yield Result("what is still in the journal, of twelve seconds of full load", backlog, 12, "s", at_most=0.25)
