@@ -18,6 +18,8 @@ def locate(state: str | None, config: str | None) -> tuple[Path, str | None]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{config}: this is not TOML: {error}") from None
     box_dir, policy = table.get("box_dir"), table.get("policy")
+    if box_dir is None:
+        raise InputError(f"{config}: there is no `box_dir`, which names the state directory")
     if not isinstance(box_dir, str) or not Path(box_dir).is_absolute() or "\0" in box_dir:
         raise InputError(f"{config}: `box_dir` must be an absolute path, with no `~`")
     if policy is not None and (not isinstance(policy, str) or "\0" in policy):

@@ -131,6 +131,8 @@ def _print(options: ReplayOptions, reigns: Reigns) -> None:
         shutil.copyfileobj(spool, sys.stdout)
     for kind, (number, message) in () if options.strict else replay.mismatches.items():
         _warn(f"{kind}, first at event {number} of the trace: {message}; such events are judged as written")
+    if not printer.decisions:
+        _warn("this history has no request to decide")
     if replay.dropped:
         print(f"{replay.dropped} outcome(s) were left out, since their requests are now denied", file=sys.stderr)
     if isinstance(printer, TerminalPrinter):

@@ -11,7 +11,7 @@ BENCHMARKS = {
     for benchmark in (
         *(serving.latency, serving.throughput, replays.usage),
         *(replays.trace, replays.window, replays.log, replays.memory, replays.restart),
-        *(decisions.stateless, decisions.many_rules, decisions.flat),
+        *(decisions.stateless, decisions.many_rules, decisions.flat, decisions.scans, decisions.silent_keys),
     )
 }
 
@@ -19,7 +19,7 @@ BENCHMARKS = {
 def main(names):
     if not set(names) <= BENCHMARKS.keys():
         sys.exit(f"the benchmarks are: {' '.join(BENCHMARKS)}")
-    print(f"{'work':<66} {'ours':>9} {'peer':>9} {'':<3} {'ratio':>14}  target")
+    print(f"{'work':<80} {'ours':>9} {'peer':>9} {'':<3} {'ratio':>14}  target")
     missed = 0
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         for name in names or BENCHMARKS:

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import tracemalloc
 
 import cedarpy
 
@@ -95,12 +96,15 @@ def _windowed(formula, size):
     return checked("permit();" + rule("forbid", "http:request", f"temporal {{ {formula} }}"))
 
 
-def traffic(schema, size):
-    """Requests to 100 hosts and their responses, at the rate that keeps `size` events in the window."""
+def traffic(schema, size, drift=0):
+    """Requests to 100 hosts and their responses, at the rate that keeps `size` events in the window.
+
+    With `drift`, the hosts keep giving way to new ones.
+    """
     builder, rng, step = EventBuilder(schema), random.Random(0), WINDOW * SECOND // size
     for number in itertools.count(0, 2):
         host = rng.randrange(100)
-        inputs = post(f"host{host}.example", path=f"/item/{number // 2}", body_bytes=rng.randrange(21))
+        inputs = post(f"host{host + number * drift}.example", path=f"/item/{number // 2}", body_bytes=rng.randrange(21))
         request = builder.request(Request("http:request", inputs), number * step, f"r{number}", [])
         yield request
         status = 500 if host < 50 and rng.random() < 0.2 else 200
@@ -132,6 +136,42 @@ def flat(folder):
 
         large, small = in_turn(rounds, lambda: cost(1_000_000), lambda: cost(1000))
         yield Result(f"1,000,000 events in the window against 1,000: {name}", large, small, "us", at_most=1.5)
+
+
+_SAME_PORT = _post("input.port: context.input.port")
+_SIZED = _post("input.body_bytes: n")
+SCANS = {
+    "an order against the request": f"exists (n: Long). formerly within $ ({_SIZED} && n > context.input.port)",
+    "a count inside a formerly": f"formerly within $ ({_post('', 'response')} && count_within($, {_SAME_PORT}) < 0)",
+}
+
+
+def scans(folder):
+    for name, formula in SCANS.items():
+        costs = []
+        for size in (10_000, 1000):
+            monitor, events = Monitor(_windowed(formula, size)), traffic(checked("").schema, size)
+            for event in itertools.islice(events, 2 * size):
+                monitor.commit(event, None)
+            costs.append(
+                lambda m=monitor, e=events: seconds(lambda: observe(m, list(itertools.islice(e, 20)))) / 10 * 1e3
+            )
+        yield Result(
+            f"a scan, 10,000 events in the window against 1,000: {name}", *in_turn(3, *costs), "ms", at_most=15
+        )
+
+
+def silent_keys(folder):
+    formulas = "".join(rule("forbid", "http:request", f"temporal {{ {formula} }}") for formula in FORMULAS.values())
+    program = checked(formulas.replace("$", f"{WINDOW}s").replace("#/100", "5").replace("#", "500"))
+    monitor, events, held = Monitor(program), traffic(program.schema, 1000, drift=1), []
+    tracemalloc.start()
+    for count in (5000, 45_000):
+        for event in itertools.islice(events, count):
+            monitor.commit(event, None)
+        held.append(tracemalloc.get_traced_memory()[1] / 2**20)
+    tracemalloc.stop()
+    yield Result("peak memory with ever new keys, 50 windows against 5", *reversed(held), "MB", at_most=1.2)
 
 
 def _by_action(count):

@@ -26,7 +26,7 @@ class Result(NamedTuple):
         else:
             ratio, target = f"{self.ours / self.peer:.2f}x", f"at most {self.at_most:g}x" if self.at_most else "none"
         figures = f"{self.ours:>9.4g} {self.peer:>9.4g} {self.unit:<3}"
-        return f"{self.work:<66} {figures} {ratio:>14}  {target}{'' if self.met else '  MISSED'}"
+        return f"{self.work:<80} {figures} {ratio:>14}  {target}{'' if self.met else '  MISSED'}"
 
 
 def seconds(work):

@@ -157,6 +157,7 @@ def test_a_bad_line_is_refused_with_its_place(bad, message):
         (line(1, "Read").encode() + b"\n@2 \xff", "t:2: this line is not UTF-8"),
         (gzip.compress(line(1, "Read").encode())[:-9], "cut off"),
         ('{"time": 1, "action": "Read"}\n{"time": 2, "act', "t:2: Input data was truncated"),
+        ('[{"time": 1}]', 't:1: `[{"time": 1}]` is not an event'),
         ('{"action": "Read"}', "t:1: Object missing required field `time`"),
         ('{"time": "noon", "action": "Read"}', "t:1: `time` should be"),
         ('{"time": 1769850000000, "action": "Read"}', "smaller unit"),
@@ -165,7 +166,7 @@ def test_a_bad_line_is_refused_with_its_place(bad, message):
         ('{"time": 1, "request_id": "7", "output": {}}', "t:1: an outcome needs"),
         ('{"time": 1, "action": "Read", "input": {"a": ' + "[" * 100_000, "t:1: the JSON is nested too deeply"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_trace_fails_whole(replay, trace, message):
     done = replay("permit();", trace, status=2)
