@@ -16,6 +16,7 @@ from ingest.event import SECOND, Event, Recorded, Verdict
 from ingest.requests import EventBuilder, Outcome, Request, decode_error
 from ingest.schema import Schema
 from ingest.values import BadDecimal, members
+from traces.mismatches import CONFORMS
 
 MAX_OPEN_REQUESTS = 50_000
 
@@ -59,12 +60,13 @@ def read_events(lines: Iterable[tuple[int, str]], name: str, schema: Schema) -> 
 
 def _event(line: _Line, builder: EventBuilder, open_requests: OrderedDict[str, Event]) -> Event:
     time = _nanoseconds(line.time)
-    ignored: list[Mismatch] = []  # The replay compares the finished event with the schema.
+    problems: list[Mismatch] = []  # If there are any, the replay compares the finished event with the schema.
     decision_kinds = builder.schema.decision_kinds
     if line.kind in decision_kinds if line.kind else line.action and line.output is None and line.error is None:
-        event = builder.request(line, time, line.request_id, ignored)
+        event = builder.request(line, time, line.request_id, problems)
         event.recorded = Recorded(line.verdict) if line.verdict else None
-        event.fault = _bad_number(event.context) if ignored else None
+        event.fault = _bad_number(event.context) if problems else None
+        event.form = None if problems else CONFORMS
         if line.request_id is not None:
             open_requests[line.request_id] = event
             if len(open_requests) > MAX_OPEN_REQUESTS:
@@ -72,13 +74,16 @@ def _event(line: _Line, builder: EventBuilder, open_requests: OrderedDict[str, E
         return event
     request = open_requests.pop(line.request_id or "", None)
     if line.action and (request is None or line.input is not None):
-        request = builder.request(line, time, line.request_id, ignored)
+        request = builder.request(line, time, line.request_id, problems)
+        request.form = CONFORMS
     if request is None:
         raise InputError(
             f"an outcome needs its `action` and `input`, "
             f"or the `request_id` of one of the last {MAX_OPEN_REQUESTS:,} open requests"
         )
-    return builder.outcome(request, Outcome("", line.output, line.error, line.kind), time, ignored)
+    event = builder.outcome(request, Outcome("", line.output, line.error, line.kind), time, problems)
+    event.form = None if problems else request.form
+    return event
 
 
 def _bad_number(value: object) -> str | None:

@@ -8,7 +8,7 @@ from ingest.schema import EntityOf, Pin, RecordOf, Schema, SetOf, Type
 from ingest.values import Entity, Path, at_path
 
 CONFORMS = object()
-"""The form of events that were recorded under this very schema."""
+"""The form of events that a live request or outcome could have made under this very schema."""
 
 # The mismatches that depend on an event's values, and not only on its form.
 _UNMIRRORED, _UNLISTED = "unmirrored field", "unknown enum value"

@@ -39,6 +39,8 @@ def _width(text: str) -> int:
 def _table(result: Result, out: IO[bytes]) -> None:
     """The widths are those of the first rows, so that a long result need not be held."""
     columns, values = result.rows()
+    if [name for name, _ in columns] == ["explain_key", "explain_value"]:
+        columns, values = columns[1:], ((line,) for _, plan in values for line in str(plan).split("\n"))
     rows = ([printable(_cell(value)) for value in row] for row in values)
     names = [printable(name) for name, _ in columns]
     first = [row for _, row in zip(range(MAX_TABLE_ROWS), rows, strict=False)]

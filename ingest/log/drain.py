@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 from ingest.errors import StateError
@@ -57,9 +58,10 @@ def main(state: Path, last: int) -> None:
     os.umask(0o077)
     os.nice(5)
     gc.set_threshold(1_000_000)  # A batch is many small objects and no cycles, so collecting during one is wasted.
-    behind = False
+    behind, pause = False, _PAUSE_SECONDS
     while True:
-        final, before = finishing.wait(0 if behind else _PAUSE_SECONDS), last
+        final, before = finishing.wait(0 if behind else pause), last
+        started = time.monotonic()
         try:
             last, behind = drain(state, last)
             report = f"{last}" if last != before else ""
@@ -67,6 +69,8 @@ def main(state: Path, last: int) -> None:
             behind, report = False, "!" + " ".join(str(error).split())
         if report:
             print(report, flush=True)
+        # Under load, fewer and larger batches cost less.
+        pause = _PAUSE_SECONDS * (2 if time.monotonic() - started > _PAUSE_SECONDS / 4 else 1)
         if final and not behind:
             os._exit(0)
 

@@ -228,3 +228,15 @@ def test_outcomes_are_dropped_however_many_denied_requests_wait_for_one(replay):
     trace = jsonl(*reads, *outcomes, {"time": 1, "action": "http:request", "input": post()})
     done = replay(TAINT + NO_READS, trace, "--counterfactual", schema=None)
     assert done.stdout.endswith("ALLOW  [rules: 0]\n") and "3 outcome(s) were left out" in done.stderr
+
+
+def test_a_json_line_that_does_not_fit_the_schema_is_judged_as_written_unless_strict(replay):
+    trace = jsonl(
+        {"time": 1, "action": "fs:read", "input": {"path": "~/customers/a"}, "request_id": "r"},
+        {"time": 2, "request_id": "r", "output": {"result": "completed"}},
+        {"time": 3, "action": "http:request", "input": post()},
+    )
+    lenient = replay(TAINT, trace, "--format", "json", schema=None)
+    assert verdicts(lenient) == ["allow", "deny"] and "`input.operation`" in lenient.stderr
+    strict = replay(TAINT, trace, "--format", "json", "--strict", schema=None)
+    assert verdicts(strict) == ["deny", "allow"] and json.loads(strict.stdout)["rejected"][0]["event"] == 1
