@@ -99,7 +99,11 @@ class _Form:
         self.principal = _Party("principal", declared.principal, "self", readers)
         self.resource = _Party("resource", declared.resource, "unused", readers)
         self.usual_kinds = {
-            kind for kind in schema.kinds if self.needs_input and _is_usual(schema.signatures[action, kind])
+            kind
+            for kind in schema.kinds
+            if self.needs_input
+            and isinstance(attributes["input"], RecordOf)
+            and _is_usual(schema.signatures[action, kind])
         }
 
 

@@ -3,13 +3,13 @@
 It is a series of append-only files, each named for its first row. A commit is one `write`, so it outlives the process
 at once, and the machine after `sync`. Nothing is ever written after an incomplete record: the writer starts a new file.
 So such a record can only end a file, where it is one that was never answered, or is still being written.
+A file is synced before the next is made, so a loss of power can cost only the end of the last one.
 """
 
 import itertools
 import os
 import struct
 import zlib
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,8 +23,9 @@ Entry = tuple[int, bytes, bytes]
 _MAGIC = b"enforcer journal "
 _FILE_HEAD = b"%s%04d\n" % (_MAGIC, FORMAT)
 _FILE_BYTES = 2 << 20
-# A record is its sequence number, its row's length, its hash, a checksum of those, and its row.
-_HEAD, _CHECKSUM = struct.Struct("<QI32s"), struct.Struct("<I")
+_SECTOR = 512
+# A record is its sequence number, its row's length and checksum, its hash, a checksum of those, and its row.
+_HEAD, _CHECKSUM = struct.Struct("<QII32s"), struct.Struct("<I")
 _ROW_AT = _HEAD.size + _CHECKSUM.size
 
 
@@ -39,12 +40,14 @@ class Journal:
         self._state = state
         self._descriptor = -1
         self._room = 0
-        self._unsynced: deque[Path] = deque()
-        """The current file comes last, and stays."""
+        self._current: Path | None = _path(state, firsts[-1]) if (firsts := files(state)) else None
         self._listed: Path | None = None
+        self._lost: str | None = None
 
     def append(self, seq: int, packed: bytes, digest: bytes) -> None:
-        head = _HEAD.pack(seq, len(packed), digest)
+        if self._lost:
+            raise StateError(self._lost)
+        head = _HEAD.pack(seq, len(packed), zlib.crc32(packed), digest)
         record = head + _CHECKSUM.pack(zlib.crc32(head)) + packed
         try:
             if self._room <= 0:
@@ -60,26 +63,29 @@ class Journal:
 
     def _start_file(self, first: int) -> None:
         """If there is a file of this name, it has no complete record, or `first` would have been taken."""
+        self.sync()
         self.close()
         path = _path(self._state, first)
-        self._descriptor, self._room = private_file(path, os.O_TRUNC), _FILE_BYTES
-        if not self._unsynced or self._unsynced[-1] != path:
-            self._unsynced.append(path)
+        self._descriptor, self._room, self._current = private_file(path, os.O_TRUNC), _FILE_BYTES, path
 
     def sync(self) -> None:
-        """Put every commit so far on the disk. This may run in another thread, one call at a time."""
-        paths = self._unsynced.copy()
+        """Put every commit so far on the disk. This may also run in another thread."""
+        path = self._current
         try:
-            for path in paths:
+            if path and not self._lost:
                 with suppress(FileNotFoundError):  # It has been drained.
                     sync_file(path)
-            if paths and paths[-1] != self._listed:
-                sync_file(self._state)
-                self._listed = paths[-1]
+                if path != self._listed:
+                    sync_file(self._state)
+                    self._listed = path
         except OSError as error:
-            raise StateError(f"cannot sync the journal in {self._state}: {error.strerror}") from None
-        for _ in range(len(paths) - 1):
-            self._unsynced.popleft()
+            problem = f"cannot sync the journal in {self._state}: {error.strerror}"
+            if error.filename:  # It could not be opened, which may pass.
+                raise StateError(problem) from None
+            # The kernel may have dropped what it could not write, and another try would then succeed and mean nothing.
+            self._lost = f"{problem}; check the disk, and restart"
+        if self._lost:
+            raise StateError(self._lost)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
@@ -111,22 +117,30 @@ def _entries(path: Path) -> Iterator[Entry]:
         return
     except OSError as error:
         raise StateError(f"cannot read {path}: {error.strerror}") from None
+    # After a loss of power, some file systems leave zeros in the sectors that were never synced.
+    written = -(-len(data.rstrip(b"\0")) // _SECTOR) * _SECTOR
     at = len(_FILE_HEAD)
-    # After a loss of power, some file systems leave zeros in place of what was never synced.
-    if not _FILE_HEAD.startswith(data[:at]) and data.strip(b"\0"):
+    if written and not _FILE_HEAD.startswith(data[:at]):
         version = data[len(_MAGIC) : at].strip()
         if data.startswith(_MAGIC) and version.isdigit():
             require_format(int(version), path)
         raise damaged(path, "it does not start as a journal does")
-    while at + _ROW_AT <= len(data):
-        seq, length, digest = _HEAD.unpack_from(data, at)
-        if (zlib.crc32(data[at : at + _HEAD.size]),) != _CHECKSUM.unpack_from(data, at + _HEAD.size):
-            if data[at:].strip(b"\0"):
-                raise damaged(path, f"the record at byte {at} fails its checksum")
-            return
-        at += _ROW_AT + length
-        if at <= len(data):
-            yield seq, data[at - length : at], digest
+    while (end := at + _ROW_AT) <= len(data):
+        seq, length, checksum, digest = _HEAD.unpack_from(data, at)
+        if (zlib.crc32(data[at : at + _HEAD.size]),) == _CHECKSUM.unpack_from(data, at + _HEAD.size):
+            packed, end = data[end : end + length], end + length
+            if len(packed) == length and zlib.crc32(packed) == checksum:
+                yield seq, packed, digest
+                at = end
+                continue
+        if end <= min(written, len(data)) and data[at:].strip(b"\0"):
+            raise damaged(path, f"the record at byte {at} fails its checksum")
+        return
+
+
+def is_cut_off(state: Path, first: int) -> bool:
+    path = _path(state, first)
+    return path.stat().st_size > len(_FILE_HEAD) + sum(_ROW_AT + len(packed) for _, packed, _ in _entries(path))
 
 
 def snapshot(state: Path, after: int = 0, room: float = float("inf")) -> list[Entry]:

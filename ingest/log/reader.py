@@ -30,21 +30,23 @@ def history(
     """A connection on which `log` is every row so far. The log cannot be drained into until the block ends."""
     if not (state / LOG).exists() and not journal.files(state):
         raise StateError(f"there is no log in {state}; `enforcer serve` makes one, and --state says where")
-    entries = journal.snapshot(state)
+    newest, entries = max(journal.files(state), default=0), journal.snapshot(state)
+    if not _TURN.acquire(timeout=min(patience, threading.TIMEOUT_MAX)):
+        raise store.Busy(f"the log in {state} is being read for a reload")
     try:
-        with (
-            _TURN,
-            store.connect(**settings) as connection,
-            store.attached(connection, state, False, patience, waiting),
-        ):
+        with store.connect(**settings) as connection, store.attached(connection, state, False, patience, waiting):
             last, _, digest = store.head(connection)
-            if tail := store.continuation(entries, last, digest, state):
+            tail = store.continuation(entries, last, digest, state)
+            store.require_next(newest, tail[-1][0] if tail else last, state)
+            if tail:
                 connection.execute(f"CREATE TABLE tail {store.TABLE}")
                 store.insert(connection, "tail", tail)
             connection.execute("CREATE VIEW log AS FROM stored.log" + " UNION ALL FROM tail" * bool(tail))
             yield connection
     except duckdb.Error as error:
         raise StateError(f"cannot read the log in {state}: {error}") from None
+    finally:
+        _TURN.release()
 
 
 def last_seq(connection: Connection) -> int:

@@ -33,8 +33,12 @@ class Recorder:
             (self.seq,) = connection.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0]
             newest = connection.execute("SELECT time_ns, hash FROM log WHERE seq = ?", [self.seq]).fetchall()
         self.time, self._hash = newest[0] if newest else (0, GENESIS)
-        if self.seq and not journal.files(state):
-            say(f"warning: {state} has no journal, so any event after number {self.seq} is lost")
+        firsts = journal.files(state)
+        if not firsts:
+            if self.seq:
+                say(f"warning: {state} has no journal, so any event after number {self.seq} is lost")
+        elif journal.is_cut_off(state, firsts[-1]):
+            say(f"warning: the journal in {state} ends in an incomplete record, so it goes on from event {self.seq}")
 
     def append(self, row: Row) -> int:
         """Commit `row` as the next one and return its size, or raise `StateError` and change nothing."""

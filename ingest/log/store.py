@@ -107,13 +107,17 @@ def head(connection: Connection) -> tuple[int, int, bytes]:
     return found[0] if found else (0, 0, GENESIS)
 
 
+def require_next(seq: int, last: int, state: Path) -> None:
+    if seq > last + 1:
+        raise damaged(state, f"events {last + 1} to {seq - 1} are in neither {LOG} nor the journal")
+
+
 def continuation(entries: Sequence[Entry], last: int, previous: bytes, state: Path) -> list[Entry]:
     """The entries after the log's `last` row, which must continue its hash chain."""
     new = []
     for entry in entries:
         seq, packed, digest = entry
-        if seq > last + 1:
-            raise damaged(state, f"events {last + 1} to {seq - 1} are in neither {LOG} nor the journal")
+        require_next(seq, last, state)
         if seq > last:
             last, previous = seq, chained(previous, packed)
             new.append(entry)

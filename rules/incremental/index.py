@@ -65,6 +65,7 @@ def _trie(pieces: list[str], depth: int = 0) -> str:
 def _finder(how: How, filed: dict[Any, list[int]]) -> Callable[[str], Iterable[int]]:
     table = {piece[::-1] if how == "suffix" else piece: numbers for piece, numbers in filed.items()}
     pieces, shorter = sorted(table), [""]
+    assert pieces[0], "an empty piece is no guard"
     for piece in pieces:  # The regex finds only the longest piece, so each answers for its own prefixes too.
         while not piece.startswith(shorter[-1]):
             shorter.pop()

@@ -363,3 +363,10 @@ def test_connections_without_the_token_cannot_use_up_the_descriptors(serve):
         assert idle[100].recv(1) == b""
     assert server.client().decide("fs:read", read("/a"))
     assert ask(server, "/v1/decide", {"action": "fs:read", "input": read("/a")})[1]["verdict"] == "allow"
+
+
+def test_an_input_need_not_be_a_record_for_its_request_to_be_logged(serve, write):
+    schema = write("s", "entity E; action go appliesTo { principal: E, resource: E, context: { input: E } };")
+    server = serve("permit();", "--policy-schema", schema)
+    assert server.client().decide("go", {"type": "E", "id": "a"})
+    assert sql(server.state, "SELECT input FROM decisions") == [{"input": "a"}]

@@ -1,4 +1,6 @@
+import errno
 import hashlib
+import os
 import resource
 import shutil
 
@@ -96,6 +98,28 @@ def test_a_record_that_was_never_finished_is_passed_over(tmp_path, cut):
     assert numbers(tmp_path) == [1, 2, 3]
 
 
+def test_sectors_that_never_reached_the_disk_are_passed_over_with_a_warning(tmp_path, capsys):
+    record(tmp_path, 30).close()
+    patch(newest(tmp_path), 1024, bytes(newest(tmp_path).stat().st_size - 1024))
+    kept = numbers(tmp_path)
+    record(tmp_path, 1).close()
+    assert 5 < len(kept) < 30 and numbers(tmp_path) == [*kept, len(kept) + 1]
+    assert f"goes on from event {len(kept)}" in capsys.readouterr().out
+
+
+def test_after_a_sync_has_failed_nothing_more_is_recorded(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    recorder = record(tmp_path, 1)
+    with monkeypatch.context() as patched, pytest.raises(StateError, match="cannot sync"):
+        patched.setattr(os, "fsync", fail)
+        recorder.journal.sync()
+    for attempt in (recorder.journal.sync, lambda: recorder.append(Row(0, 9, "s", "api", "Action", "a", "request"))):
+        with pytest.raises(StateError, match="check the disk"):
+            attempt()
+
+
 def test_a_write_that_fails_half_way_leaves_a_journal_that_can_go_on(tmp_path):
     recorder = record(tmp_path, 1)
     row, limits = Row(0, 9, "s", "api", "Action", "a", "request"), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -132,8 +156,9 @@ def another_log(state):
         (lambda state: (state / "events.duckdb").write_bytes(b""), "is damaged"),
         (lambda state: newest(state).write_bytes(b"rubbish" * 5000), "does not start as a journal"),
         (lambda state: patch(newest(state), 31, b"\xff"), "the record at byte 22 fails its checksum"),
-        (lambda state: patch(newest(state), -3, b"!"), "event 5 of the journal"),
+        (lambda state: patch(newest(state), -3, b"!"), "fails its checksum"),
         (lose_a_file, "events 4 to 5 are in neither"),
+        (lambda state: (state / "journal.0000000000000009").touch(), "events 6 to 8 are in neither"),
         (another_log, "event 3 of the journal"),
         (lambda state: patch(newest(state), 17, b"0009"), "has format 9"),
         (lambda state: in_log(state, "UPDATE format SET version = 9"), "has format 9"),
