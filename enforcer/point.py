@@ -5,6 +5,7 @@ a budget exact.
 """
 
 import time
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from enforcer import denials
@@ -12,6 +13,7 @@ from enforcer.answers import Decision, OutcomeError
 from ingest.conform import Mismatch
 from ingest.errors import InputError, StateError
 from ingest.event import Event, Verdict
+from ingest.log.row import Row, to_row
 from ingest.plain import MAX_PROBLEMS
 from ingest.requests import EventBuilder, Outcome, Request
 from ingest.text import shorten
@@ -29,11 +31,11 @@ _new = tuple.__new__
 class Ledger(Protocol):
     """Where events are recorded. Each method raises `StateError` if it cannot do so."""
 
-    def request_id(self) -> str:
-        """An id for the request that is recorded next."""
+    def request_id(self, ahead: int = 0) -> str:
+        """An id for the request that is recorded next, or this many after that."""
 
-    def decided(self, event: Event, channel: str, decision: monitor.Decision, answer: Decision) -> int:
-        """Returns how many bytes the event holds."""
+    def decided(self, event: Event, channel: str, decision: monitor.Decision, answer: Decision, row: Row | None) -> int:
+        """`row` is the event's, if it has been made already. Returns how many bytes it holds."""
 
     def refused(self, request: Request, action: Entity, now: int, cause: str, answer: Decision) -> None: ...
 
@@ -77,16 +79,42 @@ class DecisionPoint:
         self.time = now if now > self.time else self.time + 1
         return self.time
 
-    def decide(self, request: Request, now: int) -> Decision:
-        self._count += 1
-        request_id = self._ledger.request_id() if self._ledger else str(self._count)
+    def decide_all(self, requests: Sequence[Request]) -> list[Decision]:
+        """As `decide` on each in turn, but quicker: what does not depend on history is done for all of them first.
+
+        The gain is the processor's, whose caches hold the code of one step but not of all.
+        """
+        ledger = self._ledger
+        assert ledger
+        times = [self.stamp() for _ in requests]
+        events = [self._typed(r, times[ahead], ledger.request_id(ahead)) for ahead, r in enumerate(requests)]
+        drafts = [isinstance(e, Event) and (e, to_row(e, r.channel)) for r, e in zip(requests, events, strict=True)]
+        answers, numbered = [], True
+        for request, now, draft in zip(requests, times, drafts, strict=True):
+            answers.append(self.decide(request, now, (numbered and draft) or None))
+            numbered = numbered and bool(answers[-1].request_id)  # If one is not recorded, the later ids are off.
+        return answers
+
+    def _typed(self, request: Request, now: int, request_id: str) -> Event | str:
+        """The request's event, or why it has none."""
         problems: list[Mismatch] = []
         try:
             event = self._builder.request(request, now, request_id, problems)
-            if problems or event.kind not in self._kinds:
-                raise InputError(_listed(problems) or f"the kind `{event.kind}` does not get a verdict")
         except InputError as error:
-            return self.refuse(request, now, "invalid_request", f"The request is not valid: {error}")
+            return str(error)
+        if problems or event.kind not in self._kinds:
+            return _listed(problems) or f"the kind `{event.kind}` does not get a verdict"
+        return event
+
+    def decide(self, request: Request, now: int, draft: tuple[Event, Row] | None = None) -> Decision:
+        self._count += 1
+        event = (
+            draft[0]
+            if draft
+            else self._typed(request, now, self._ledger.request_id() if self._ledger else str(self._count))
+        )
+        if isinstance(event, str):
+            return self.refuse(request, now, "invalid_request", f"The request is not valid: {event}")
         try:
             if self.fault:
                 raise RuntimeError(self.fault)
@@ -94,13 +122,15 @@ class DecisionPoint:
         except Exception as error:
             return self.refuse(request, now, "enforcement", f"The engine failed: {error!r}")
         rules, ending = self._wordings.get(decision) or self._wording(decision)
-        verdict, action = decision.verdict, event.action
+        verdict, action, request_id = decision.verdict, event.action, event.request_id or ""
         reason = ending and denials.denial(target(action.type, action.id, event.context.get("input")), ending)
         answer = _new(Decision, (verdict, request_id, rules, reason))
         recent = self._recent
         if self._ledger:
             try:
-                recent.room -= self._ledger.decided(event, request.channel, decision, answer) >> 10
+                recent.room -= (
+                    self._ledger.decided(event, request.channel, decision, answer, draft[1] if draft else None) >> 10
+                )
             except StateError as error:
                 return _unrecorded(request, error)
         self._commit(event, verdict)

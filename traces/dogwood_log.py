@@ -21,6 +21,7 @@ from traces.dogwood_line import STRING, LineParser
 
 _SIGHTINGS = 24  # A template costs about as much to make as this many lines do to parse.
 _MAX_TEMPLATES = 2000
+_TEMPLATES_PER_SHAPE = 6  # The line that one is made from may turn out to be an odd one.
 _MAX_TEMPLATE_CHARS = 20_000
 _MAX_TEMPLATE_DEPTH = 16
 
@@ -102,7 +103,7 @@ class _Templater(LineParser):
 
 class _Shapes:
     def __init__(self) -> None:
-        self.templates: dict[bytes, tuple[int, dict[str, Template]]] = {}
+        self.templates: dict[bytes, tuple[int, dict[str, list[Template]]]] = {}
         """By a line's text without its strings and numbers: which of its strings is the action, and then by that."""
         self._sightings: Counter[tuple[bytes, str]] = Counter()
         self._count = 0
@@ -116,10 +117,12 @@ class _Shapes:
             self._sightings.clear()
         place = 2 * len(_STRINGS.findall(line, 0, parser.action_end)) - 1
         self._sightings[outline, strings[place]] += 1
-        if self._sightings[outline, strings[place]] == _SIGHTINGS:
+        made, rest = divmod(self._sightings[outline, strings[place]], _SIGHTINGS)
+        if not rest and made <= _TEMPLATES_PER_SHAPE:
             self._count += 1
             with suppress(InputError):
-                self.templates.setdefault(outline, (place, {}))[1][strings[place]] = _Templater(line).template()
+                template = _Templater(line).template()
+                self.templates.setdefault(outline, (place, {}))[1].setdefault(strings[place], []).append(template)
         return event
 
 
@@ -131,13 +134,15 @@ def read_events(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Event]:
         pieces = _STRINGS.split(line) if escapes else line.split('"')
         outline = ('\\"' if escapes else '"').join(pieces[::2]).encode().translate(None, _NUMERIC)
         known = templates.get(outline)
-        if known and (template := known[1].get(pieces[known[0]])) and (match := template[0](line)):
-            try:
-                yield template[1](*match.groups())
-                continue
-            except ValueError:
-                pass
+        event = None
+        for matches, build in known[1].get(pieces[known[0]], ()) if known else ():
+            if match := matches(line):
+                try:  # noqa: SIM105  (`suppress` is slower, and this runs for every line.)
+                    event = build(*match.groups())
+                except ValueError:
+                    pass
+                break
         try:
-            yield shapes.parse(line, outline, pieces)
+            yield event or shapes.parse(line, outline, pieces)
         except InputError as error:
             raise InputError(f"{name}:{number}:{error}") from None

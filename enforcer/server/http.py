@@ -4,17 +4,16 @@ import asyncio
 import hmac
 import logging
 import resource
-from collections.abc import Callable
 
 import msgspec
 from aiohttp import web
 
-from enforcer.server.service import MAX_BODY_BYTES, Reply, Service, failure
+from enforcer.server.service import MAX_BODY_BYTES, Decode, Reply, Service, failure
 from ingest.errors import StateError
 from ingest.requests import Outcome, Request
 
 _METHODS = {"/healthz": "GET", "/v1/decide": "POST", "/v1/outcome": "POST"}
-_BODIES: dict[str, tuple[Callable[[bytes], Request | Outcome], str]] = {
+_BODIES: dict[str, tuple[Decode, str]] = {
     "/v1/decide": (msgspec.json.Decoder(Request).decode, "a request"),
     "/v1/outcome": (msgspec.json.Decoder(Outcome).decode, "an outcome"),
 }

@@ -69,19 +69,20 @@ class JournalLedger:
         self._kind = next((kind for kind in program.schema.kinds if kind in program.schema.decision_kinds), "request")
         return self._policy
 
-    def request_id(self) -> str:
+    def request_id(self, ahead: int = 0) -> str:
         """The row's number, by which it can be found, and 64 random bits, so that only whoever asked knows the id."""
         random = self._random or os.urandom(512).hex()
         self._random = random[16:]
-        return f"{self._recorder.seq + 1}-{random[:16]}"
+        return f"{self._recorder.seq + 1 + ahead}-{random[:16]}"
 
     def row_of(self, request_id: str) -> int | None:
         """The number of the only row that can be this request, if there is one."""
         match = _REQUEST_ID.fullmatch(request_id)
         return int(match[1]) if match and int(match[1]) <= self._recorder.seq else None
 
-    def decided(self, event: Event, channel: str, decision: monitor.Decision, answer: Decision) -> int:
-        row = to_row(event, channel, {"provided": decision.provided} if decision.provided else None)
+    def decided(self, event: Event, channel: str, decision: monitor.Decision, answer: Decision, row: Row | None) -> int:
+        if row is None or decision.provided:
+            row = to_row(event, channel, {"provided": decision.provided} if decision.provided else None)
         row.policy, row.cause, row.errors = self._policy, decision.cause, decision.errors
         row.verdict, _, row.rules, row.reason = answer
         return self._append(row)

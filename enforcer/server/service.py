@@ -1,13 +1,13 @@
 """Answers requests and outcomes, whichever transport brought them. Nothing that a caller sends makes this raise."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import msgspec
 
-from enforcer.answers import OutcomeError
+from enforcer.answers import Decision, OutcomeError
 from enforcer.point import DecisionPoint
 from enforcer.server.durability import Syncer
 from enforcer.server.ledger import JournalLedger
@@ -28,6 +28,7 @@ Reply: TypeAlias = tuple[int, bytes]
 """An HTTP status, and a line of JSON."""
 Answer: TypeAlias = Reply | Coroutine[Any, Any, Reply]
 """Most replies are ready at once, and those do not pay for a task."""
+Decode: TypeAlias = Callable[[bytes], Request | Outcome]
 
 
 class _Verdict(msgspec.Struct, gc=False):
@@ -66,25 +67,44 @@ class Service:
         problem = self._ledger.failure or self._point.fault
         return failure(503, problem) if problem else (200, b'{"ready":true}\n')
 
-    def receive(self, body: bytes, decode: Callable[[bytes], Request | Outcome], what: str) -> Answer:
+    def receive(self, body: bytes, decode: Decode, what: str) -> Answer:
+        return self._answer(self._read(body, decode, what), len(body))
+
+    def receive_all(self, bodies: Sequence[bytes], decode: Decode, what: str) -> list[Answer]:
+        """Messages from different callers, which have no order among themselves."""
+        messages = [self._read(body, decode, what) for body in bodies]
+        requests = {
+            index: message
+            for index, message in enumerate(messages)
+            if isinstance(message, Request) and len(bodies[index]) <= MAX_REQUEST_BYTES
+        }
         try:
-            message = decode(body)
-            if self._masker.secrets:
-                message = self._masker.message(message, body)
+            decided = dict(zip(requests, map(self._verdict, self._point.decide_all([*requests.values()])), strict=True))
+        except Exception as error:
+            decided = dict.fromkeys(requests, self._broken(error))
+        return [
+            decided.get(index) or self._answer(message, len(bodies[index])) for index, message in enumerate(messages)
+        ]
+
+    def _read(self, body: bytes, decode: Decode, what: str) -> Request | Outcome | Reply:
+        try:
+            return self._masker.message(decode(body), body) if self._masker.secrets else decode(body)
         except _BAD_JSON as error:
             return failure(400, f"this is not {what}: {decode_error(error, self._masker.text)}")
-        return self._decide(message, len(body)) if isinstance(message, Request) else self._outcome(message)
 
-    def _decide(self, request: Request, size: int) -> Answer:
+    def _answer(self, message: Request | Outcome | Reply, size: int) -> Answer:
+        if not isinstance(message, Request):
+            return self._outcome(message) if isinstance(message, Outcome) else message
         point = self._point
         try:
             if size > MAX_REQUEST_BYTES:
                 why = f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes"
-                decision = point.refuse(request, point.stamp(), "invalid_request", why)
-            else:
-                decision = point.decide(request, point.stamp())
+                return self._verdict(point.refuse(message, point.stamp(), "invalid_request", why))
+            return self._verdict(point.decide(message, point.stamp()))
         except Exception as error:
             return self._broken(error)
+
+    def _verdict(self, decision: Decision) -> Answer:
         reply = 200, _encode(_Verdict(*decision)) + b"\n"
         return self._after_sync(reply) if self._syncer else reply
 

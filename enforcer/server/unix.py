@@ -10,12 +10,11 @@ from typing import cast
 import msgspec
 
 from enforcer.places import SOCKET, socket_address
-from enforcer.server.service import MAX_BODY_BYTES, Reply, Service, failure
+from enforcer.server.service import MAX_BODY_BYTES, Answer, Reply, Service, failure
 from ingest.errors import StateError
 from ingest.requests import Outcome, Request
 
 _TOO_LONG = failure(413, f"the line is longer than the limit of {MAX_BODY_BYTES:,} bytes")
-_LINES_PER_TURN = 64  # So that one client's burst does not keep the others waiting.
 
 
 class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -34,39 +33,37 @@ def _decode(line: bytes) -> Request | Outcome:
     return found
 
 
-class _Outbox:
-    """Waking a client can cost more than deciding for it. So when several are asking, their replies go out together."""
+class _Turns:
+    """Takes one line at a time from each client. When several are asking, their lines are answered together."""
 
-    def __init__(self) -> None:
-        self._replies: list[tuple[asyncio.Transport, bytes]] = []
-        self._last: asyncio.Transport | None = None
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._asked: dict[_Connection, bytes] = {}
+        self._last: _Connection | None = None
+        self.loop = asyncio.get_running_loop()
 
-    def send(self, transport: asyncio.Transport, reply: bytes) -> None:
-        if transport is self._last and not self._replies:
-            transport.write(reply)
+    def ask(self, connection: "_Connection", line: bytes) -> None:
+        if connection is self._last and not self._asked:
+            connection.answer(self._service.receive(line, _decode, "a message"))
             return
-        if not self._replies:
-            self._loop.call_soon(self.flush)
-        self._last = transport
-        self._replies.append((transport, reply))
+        if not self._asked:
+            self.loop.call_soon(self._answer_all)
+        self._last, self._asked[connection] = connection, line
 
-    def flush(self) -> None:
-        replies, self._replies = self._replies, []
-        for transport, reply in replies:
-            if not transport.is_closing():
-                transport.write(reply)
+    def _answer_all(self) -> None:
+        asked, self._asked = self._asked, {}
+        answers = self._service.receive_all([*asked.values()], _decode, "a message")
+        for connection, answer in zip(asked, answers, strict=True):
+            connection.answer(answer)
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, service: Service, outbox: _Outbox) -> None:
-        self._service = service
-        self._outbox = outbox
+    def __init__(self, turns: _Turns) -> None:
+        self._turns = turns
         self._partial = bytearray()
-        self._oversized = False
         self._lines: deque[bytes | None] = deque()
-        self._waiting: asyncio.Future[Reply] | asyncio.Handle | None = None
-        self._congested = self._paused = self._ended = False
+        self._task: asyncio.Task[Reply] | None = None
+        self._oversized = self._waiting = self._congested = self._paused = self._ended = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -99,33 +96,38 @@ class _Connection(asyncio.Protocol):
         self._work()
 
     def _work(self) -> None:
-        lines, transport, turn = self._lines, self._transport, _LINES_PER_TURN
-        while lines and not (self._waiting or self._congested or transport.is_closing()):
-            line = lines.popleft()
-            answer = _TOO_LONG if line is None else self._service.receive(line, _decode, "a message")
-            if isinstance(answer, tuple):
-                self._outbox.send(transport, answer[1])
-                turn -= 1
-                if not turn:
-                    self._waiting = asyncio.get_running_loop().call_soon(self._resume)
+        lines, transport = self._lines, self._transport
+        if transport.is_closing():
+            return
+        if lines and not (self._waiting or self._congested):
+            self._waiting, line = True, lines.popleft()
+            if line is None:
+                self.answer(_TOO_LONG)
             else:
-                self._waiting = asyncio.ensure_future(answer)
-                self._waiting.add_done_callback(self._resume)
+                self._turns.ask(self, line)
         if self._ended:
             if not lines and not self._waiting:
-                self._outbox.flush()
                 transport.close()
         elif bool(lines) != self._paused and not transport.is_closing():
             self._paused = bool(lines)
             (transport.pause_reading if lines else transport.resume_reading)()
 
-    def _resume(self, finished: "asyncio.Future[Reply] | None" = None) -> None:
-        self._waiting = None
-        if finished and (finished.cancelled() or finished.exception()):
+    def answer(self, answer: Answer) -> None:
+        if not isinstance(answer, tuple):
+            self._task = asyncio.create_task(answer)
+            self._task.add_done_callback(self._finished)
+            return
+        if not self._transport.is_closing():
+            self._transport.write(answer[1])
+        self._waiting = False
+        if self._lines or self._ended:
+            self._turns.loop.call_soon(self._work)
+
+    def _finished(self, task: "asyncio.Task[Reply]") -> None:
+        if task.cancelled() or task.exception():
             self._transport.close()
-        elif finished and not self._transport.is_closing():
-            self._outbox.send(self._transport, finished.result()[1])
-        self._work()
+        else:
+            self.answer(task.result())
 
 
 async def listen(service: Service, state: Path) -> asyncio.Server:
@@ -140,7 +142,5 @@ async def listen(service: Service, state: Path) -> asyncio.Server:
         raise StateError(f"cannot listen on {state / SOCKET}: {error}") from None
     finally:
         os.umask(mask)
-    outbox = _Outbox()
-    return await asyncio.get_running_loop().create_server(
-        lambda: _Connection(service, outbox), sock=listener, backlog=1024
-    )
+    turns = _Turns(service)
+    return await asyncio.get_running_loop().create_server(lambda: _Connection(turns), sock=listener, backlog=1024)

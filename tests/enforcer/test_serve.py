@@ -370,3 +370,25 @@ def test_an_input_need_not_be_a_record_for_its_request_to_be_logged(serve, write
     server = serve("permit();", "--policy-schema", schema)
     assert server.client().decide("go", {"type": "E", "id": "a"})
     assert sql(server.state, "SELECT input FROM decisions") == [{"input": "a"}]
+
+
+def test_messages_that_arrive_together_are_each_answered_as_if_alone(serve):
+    server = serve(BUDGET)
+    good, bad = ({"decide": {"action": "http:request", "input": inputs}} for inputs in (post(), post(port="x")))
+    messages = [good, bad, {"outcome": {"request_id": "?"}}, good, "rubbish", good, bad, good]
+    links = [socket.socket(socket.AF_UNIX) for _ in messages]
+    server.process.send_signal(signal.SIGSTOP)
+    for link, message in zip(links, messages, strict=True):
+        link.connect(str(server.state / "serve.sock"))
+        link.sendall(json.dumps(message).encode() + b"\n")
+    server.process.send_signal(signal.SIGCONT)
+    replies = [json.loads(link.makefile().readline()) for link in links]
+    assert [reply.get("status", "not valid" in reply.get("reason", "")) for reply in replies] == [
+        *(False, True, 404, False, 400, False, True, False)
+    ]
+    assert sum(reply["verdict"] == "allow" for reply in replies) == 3
+    rows = sql(server.state, "SELECT seq, time_ns, request_id, verdict FROM events WHERE kind = 'request' ORDER BY seq")
+    assert all(row["request_id"].startswith(f"{row['seq']}-") for row in rows)
+    assert [row["time_ns"] for row in rows] == sorted({row["time_ns"] for row in rows})
+    answered = {reply["request_id"]: reply["verdict"] for reply in replies if "request_id" in reply}
+    assert {row["request_id"]: row["verdict"] for row in rows} == answered
