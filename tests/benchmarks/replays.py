@@ -10,7 +10,7 @@ from ingest.event import SECOND
 from ingest.requests import EventBuilder, Request
 from tests.benchmarks.decisions import checked
 from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_seconds, seconds
-from tests.benchmarks.workloads import START, STATELESS, WINDOWED, log_line, make_log, pattern, requests, rule
+from tests.benchmarks.workloads import START, STATELESS, WINDOWED, log_line, make_log, requests
 from tests.support import ENFORCER, Server, post
 
 # The reference is quickest with the smallest policy.
@@ -31,20 +31,27 @@ def _written(folder, name, text):
     return folder / name
 
 
-def _against_reference(folder, policy, asked, per_second, rounds):
+def _against_reference(folder, policy, lines, schema=vocabulary.ACTION_SCHEMA):
     """Our whole process's time, and the time of the reference's one call, with its files already read."""
-    builder = EventBuilder(checked("").schema)
-    times = itertools.count(START * SECOND, SECOND // per_second)
-    lines = (log_line(builder.request(Request(*pair), next(times), f"r{n}", [])) for n, pair in enumerate(asked))
-    texts = {"p.dw": policy, "s": vocabulary.ACTION_SCHEMA, "t.log": "".join(lines), "e": vocabulary.EVENT_SCHEMA}
+    texts = {"p.dw": policy, "s": schema, "t.log": "".join(lines), "e": vocabulary.EVENT_SCHEMA}
     files = [_written(folder, name, text) for name, text in texts.items()]
 
     def reference():
         process_seconds([sys.executable, "-c", _REFERENCE, *files, folder / "took"], folder / "theirs")
         return float((folder / "took").read_text())
 
-    command = [ENFORCER, "replay", files[0], "--trace", files[2]]
-    ours, theirs = in_turn(rounds, lambda: min(process_seconds(command, folder / "ours") for _ in range(2)), reference)
+    command = [
+        ENFORCER,
+        "replay",
+        files[0],
+        "--policy-schema",
+        files[1],
+        "--trace",
+        files[2],
+        "--event-schema",
+        files[3],
+    ]
+    ours, theirs = in_turn(1, lambda: min(process_seconds(command, folder / "ours") for _ in range(2)), reference)
     verdicts = ["ALLOW" in line for line in (folder / "ours").open()]
     assert verdicts == ["true" in line for line in (folder / "theirs").open()] and set(verdicts) == {True, False}
     return ours, theirs
@@ -52,7 +59,9 @@ def _against_reference(folder, policy, asked, per_second, rounds):
 
 @functools.cache
 def _stateless(folder, policy):
-    return _against_reference(folder, policy, itertools.islice(requests(), 100_000), 100, rounds=1)
+    builder, asked = EventBuilder(checked("").schema), enumerate(itertools.islice(requests(), 100_000))
+    events = (builder.request(Request(*pair), (START + n // 100) * SECOND, f"r{n}", []) for n, pair in asked)
+    return _against_reference(folder, policy, map(log_line, events))
 
 
 @functools.cache
@@ -68,10 +77,13 @@ def trace(folder):
 
 
 def window(folder):
-    policy = "permit();" + rule(
-        "forbid", "http:request", f"temporal {{ count_within(1h, {pattern('http:request', 'request')}) > 5000 }}"
-    )
-    times = _against_reference(folder, policy, [("http:request", post())] * 10_000, 10, rounds=1)
+    """The count is for each of 100 keys. The reference takes far longer still over one count of all the events."""
+    schema = "entity E; action go appliesTo { principal: E, resource: E, context: { input: { key: Long } } };"
+    count = 'count_within(1h, Action::"go"::request{input.key: context.input.key})'
+    policy = f"permit(); forbid() when temporal {{ {count} > 50 }};"
+    line = '@{0} scope(principal: E::"a", resource: E::"b") request_context({1}) Action::"go"::request({1})\n'
+    lines = (line.format(n // 10, f"input: {{key: {n % 100}}}") for n in range(10_000))
+    times = _against_reference(folder, policy, lines, schema)
     yield Result("replay of 10,000 events in a counted window, against the reference", *times, "s", faster=50)
 
 
