@@ -56,7 +56,6 @@ def main(state: Path, last: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
     os.umask(0o077)
-    os.nice(5)
     gc.set_threshold(1_000_000)  # A batch is many small objects and no cycles, so collecting during one is wasted.
     behind, pause = False, _PAUSE_SECONDS
     while True:
