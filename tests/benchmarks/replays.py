@@ -10,7 +10,7 @@ from ingest.event import SECOND
 from ingest.requests import EventBuilder, Request
 from tests.benchmarks.decisions import checked
 from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_seconds, seconds
-from tests.benchmarks.workloads import START, STATELESS, WINDOWED, log_line, make_log, requests
+from tests.benchmarks.workloads import START, STATELESS, WINDOWED, log_line, make_log, pattern, requests, rule
 from tests.support import ENFORCER, Server, post
 
 # The reference is quickest with the smallest policy.
@@ -103,9 +103,13 @@ def memory(folder):
 
 
 def restart(folder):
+    # `previous` depends on events of every kind, so all 10,000 of the last hour are read.
+    again = rule("forbid", "fs:delete", f"temporal {{ previous within 1h {pattern('fs:delete', 'request')} }}")
+    policy = _written(folder, "restarted.dw", WINDOWED + again)
+
     def start(events):
         state = shutil.copytree(_log(folder, events), folder / "restarted")
-        server = Server(folder / "windowed.dw", state)
+        server = Server(policy, state)
         try:
             took = seconds(server.ready)
             assert "policy_21" in server.client().decide("http:request", post()).rules, "the taint was forgotten"

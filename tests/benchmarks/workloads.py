@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 
 import duckdb
 
@@ -99,7 +100,7 @@ def log_line(event):
 
 
 def make_log(state, policy, events, per_hour=10_000):
-    """A state directory with this many events, one of which, three days before the last, is a taint.
+    """A state directory with this many events, ending now. One of them, up to three days ago, is a taint.
 
     The real decision point records a few thousand, and SQL repeats those with new numbers, times, ids, paths and hosts.
     The repeats keep their hashes and their verdicts, so such a log would not pass an audit.
@@ -116,6 +117,7 @@ def make_log(state, policy, events, per_hour=10_000):
             break
     recorder.close()
     drain(state, 0)
+    now = time.time_ns()
     size, taint = recorder.seq - 1, max(0, events - 72 * per_hour) // (recorder.seq - 1)
     with duckdb.connect(state / "events.duckdb") as log:
         log.execute("CREATE TEMP TABLE seed AS FROM log WHERE seq > 1; DELETE FROM log WHERE seq > 1")
@@ -124,7 +126,7 @@ def make_log(state, policy, events, per_hour=10_000):
             log.execute(f"""
                 INSERT INTO log SELECT seed.* REPLACE (
                     seq + lap * {size} AS seq,
-                    time_ns + (seq + lap * {size}) * {3600 * SECOND // per_hour} AS time_ns,
+                    {now} - ({events + 1} - seq - lap * {size}) * {3600 * SECOND // per_hour} AS time_ns,
                     lap || '-' || request_id AS request_id,
                     replace(replace(replace(input, 'src/module_first', if(lap = {taint}, 'customers/list', 'first')),
                         'module_', lap || '/module_'), 'wiki.', 'wiki' || lap || '.') AS input
