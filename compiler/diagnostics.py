@@ -1,6 +1,5 @@
 """Places in source text, and what is wrong at them."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -8,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ingest.errors import near_miss
-from ingest.text import printable, shorten
+from ingest.text import display_width, printable, shorten
 
 _CONTEXT = 60  # Characters shown on each side of a span in a very long line.
 
@@ -43,10 +42,6 @@ def _visible(text: str) -> str:
     return printable(text.replace("\t", "    "))
 
 
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
 class Diagnostic(Struct, frozen=True):
     severity: Literal["error", "warning"]
     code: str
@@ -69,7 +64,7 @@ class Diagnostic(Struct, frozen=True):
             f"{margin}--> {printable(span.source.name)}:{span.line}:{span.column}",
             f"{margin} |",
             f"{span.line} | {before}{marked}{_visible(shorten(after, 2 * _CONTEXT))}",
-            f"{margin} | {' ' * _width(before)}{'^' * max(1, _width(marked))}",
+            f"{margin} | {' ' * display_width(before)}{'^' * max(1, display_width(marked))}",
         ]
         return "\n".join(lines + ([f"{margin} = help: {printable(self.help)}"] if self.help else []))
 

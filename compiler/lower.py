@@ -27,7 +27,7 @@ def lower(rules: list[tree.Rule], schema: Schema, providers: Providers) -> p.Pro
     lowering = _Lowering(schema, providers)
     lowered = tuple(lowering.rule(index, rule) for index, rule in enumerate(rules))
     calls = tuple(lowering.calls.values())
-    return p.Program(lowered, lowering.predicates.clauses, calls, schema, providers.enums)
+    return p.Program(lowered, lowering.predicates.clauses, calls, schema)
 
 
 def _decimal(text: str) -> Value:

@@ -143,7 +143,7 @@ class EventBuilder:
             self._named.setdefault(action.id, []).append(action)
         self._named |= {str(action): [action] for action in schema.actions}
         self._outcome_kinds = [kind for kind in schema.kinds if kind not in schema.decision_kinds]
-        self.request_kind = next((kind for kind in schema.kinds if kind in schema.decision_kinds), "request")
+        self._request_kind = schema.request_kind
 
     def action(self, name: str) -> Entity:
         """The action with this full name, or with this id if only one has it."""
@@ -170,7 +170,7 @@ class EventBuilder:
 
     def request(self, request: Request, time: int, request_id: str | None, problems: list[Mismatch]) -> Event:
         form = self._forms.get(request.action) or self._form(request.action)
-        kind, data, session = request.kind or self.request_kind, request.input, request.session
+        kind, data, session = request.kind or self._request_kind, request.input, request.session
         context: dict[str, Any] = {}
         if request.context or form.needs_context:
             rest = dict(request.context or {})

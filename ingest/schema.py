@@ -114,3 +114,8 @@ class Schema(Struct, frozen=True):
     """The pins that every kind has. A request sees only the events that agree with it on all of them."""
     max_window: int = 86_400
     max_horizon: int | None = None
+
+    @property
+    def request_kind(self) -> str:
+        """The kind of a request that names none."""
+        return next((kind for kind in self.kinds if kind in self.decision_kinds), "request")

@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else _SPELLINGS.get(c) or f"\\u{{{ord(c):x}}}" for c in text)
+
+
+def display_width(text: str) -> int:
+    """How many columns of a terminal printable `text` takes."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def quote(text: str) -> str:

@@ -168,7 +168,6 @@ class Program(Struct, frozen=True):
     clauses: dict[str, Clause]
     calls: tuple[Call, ...]
     schema: Schema
-    provider_enums: dict[str, tuple[str, ...]]
 
 
 L = TypeVar("L", bound=Literal | Atom)

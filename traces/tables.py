@@ -5,14 +5,13 @@ import datetime as dt
 import decimal
 import io
 import json
-import unicodedata
 from collections.abc import Callable
 from typing import IO
 
 import msgspec
 
 from ingest.errors import InputError
-from ingest.text import printable
+from ingest.text import display_width, printable
 from traces.sql import Result
 
 MAX_TABLE_ROWS = 10_000
@@ -32,10 +31,6 @@ def _cell(value: object) -> str:
     return _encode(value).decode()
 
 
-def _width(text: str) -> int:
-    return len(text) if text.isascii() else sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
 def _table(result: Result, out: IO[bytes]) -> None:
     """The widths are those of the first rows, so that a long result need not be held."""
     columns, values = result.rows()
@@ -44,10 +39,10 @@ def _table(result: Result, out: IO[bytes]) -> None:
     rows = ([printable(_cell(value)) for value in row] for row in values)
     names = [printable(name) for name, _ in columns]
     first = [row for _, row in zip(range(MAX_TABLE_ROWS), rows, strict=False)]
-    widths = [max(map(_width, column)) for column in zip(names, *first, strict=True)]
+    widths = [max(map(display_width, column)) for column in zip(names, *first, strict=True)]
     for part in ([names, ["-" * width for width in widths]], first, rows):
         for row in part:
-            padded = (text + " " * (width - _width(text)) for text, width in zip(row, widths, strict=True))
+            padded = (text + " " * (width - display_width(text)) for text, width in zip(row, widths, strict=True))
             out.write("  ".join(padded).rstrip().encode() + b"\n")
 
 

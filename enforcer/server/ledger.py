@@ -46,13 +46,17 @@ def _fitted(record: Record, read: set[Path], room: int) -> Record:
     return kept
 
 
-def _note(name: str, data: object, limit: int) -> Record:
+def _note(name: str, data: object) -> Record:
     """Some JSON as text, or its hash if it is too long."""
     try:
         text = json_text(data)
     except RecursionError:
         return {}
-    return {name: text} if len(text) <= limit else {f"{name}_sha256": hashlib.sha256(text.encode()).hexdigest()}
+    return (
+        {name: text}
+        if len(text) <= _MAX_UNTYPED_BYTES
+        else {f"{name}_sha256": hashlib.sha256(text.encode()).hexdigest()}
+    )
 
 
 class JournalLedger:
@@ -66,7 +70,6 @@ class JournalLedger:
         row = versions.control_row(sources, now)
         self._append(row)
         self._policy, self._read, self._schema = cast(str, row.policy), fields_read(program), program.schema
-        self._kind = next((kind for kind in program.schema.kinds if kind in program.schema.decision_kinds), "request")
         return self._policy
 
     def request_id(self, ahead: int = 0) -> str:
@@ -89,17 +92,19 @@ class JournalLedger:
 
     def refused(self, request: Request, action: Entity, now: int, cause: str, answer: Decision) -> None:
         session = shorten(DEFAULT_SESSION if request.session is None else request.session, _MAX_NOTE_BYTES)
-        row = Row(0, now, session, request.channel, action.type, action.id, self._kind, answer.request_id)
+        row = Row(
+            0, now, session, request.channel, action.type, action.id, self._schema.request_kind, answer.request_id
+        )
         row.target = shorten(target(action.type, action.id, request.input), _MAX_NOTE_BYTES)
         row.policy, row.verdict, row.cause, row.rules, row.reason = self._policy, "deny", cause, (), answer.reason
         row.errors = ()
-        note = {} if request.input is None else _note("input", request.input, _MAX_UNTYPED_BYTES)
+        note = {} if request.input is None else _note("input", request.input)
         row.input = cast(str | None, note.pop("input", None))
         row.extra = json_text(note) if note else None
         self._append(row)
 
     def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
-        notes = _note("undeclared_output", undeclared, _MAX_UNTYPED_BYTES) if undeclared else {}
+        notes = _note("undeclared_output", undeclared) if undeclared else {}
         row = to_row(event, channel, notes or None)
         if len(row.output or "") + len(row.extra or "") > MAX_OUTPUT_BYTES // 4:
             event = self._shrunk(event, notes)

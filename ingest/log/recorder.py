@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ingest.log import journal, store
-from ingest.log.reader import history
+from ingest.log.reader import history, last_seq
 from ingest.log.row import GENESIS, Row, chained, pack
 from ingest.log.state import LOG, damaged, take_lock
 
@@ -30,7 +30,7 @@ class Recorder:
         with history(state, float("inf"), say) as connection:
             self.drained = store.head(connection)[0]
             """The log's last sequence number at the start."""
-            (self.seq,) = connection.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0]
+            self.seq = last_seq(connection)
             newest = connection.execute("SELECT time_ns, hash FROM log WHERE seq = ?", [self.seq]).fetchall()
         self.time, self._hash = newest[0] if newest else (0, GENESIS)
         firsts = journal.files(state)

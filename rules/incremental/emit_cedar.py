@@ -12,13 +12,12 @@ from ingest.extensions import CONSTRUCTORS
 from ingest.schema import Action
 from ingest.values import Entity, key, set_of
 from rules import terms as t
-from rules.builtins import BUILTINS, ORDERINGS, TAKES_WORLD, EvaluationError, World, attribute, expect, has
-from rules.incremental.emit_clauses import call, like_test
+from rules.builtins import BUILTINS, ORDERINGS, TAKES_WORLD, EvaluationError, World, attribute, has
+from rules.incremental.emit_clauses import OPERATORS, call, like_test
 from rules.incremental.guards import constants, membership
 
 _MAX_DEPTH = 24  # Python's parser has limits of its own. A deeper rule is left to the interpreter.
 _SCOPE = {name: f"e.{name}" for name in ("principal", "action", "resource", "context")}
-_OPERATORS = {name: name for name in ("==", "!=", *ORDERINGS)}
 _NOT_BOOLEAN = {"+", "-", "*", "neg", "getTag", "offset", "durationSince", *CONSTRUCTORS}
 
 Typed = tuple[str, type | None]
@@ -37,7 +36,7 @@ class CedarEmitter:
         self._code = code
         self._leaf = leaf
         self._world = f"World(e.entities, {code.constant(actions)})"
-        code.globals.update(World=World, attribute=attribute, has=has, expect=expect, decline=_decline)
+        code.globals.update(World=World, attribute=attribute, has=has, decline=_decline)
         code.globals.update(key=key, set_of=set_of, Entity=Entity)
 
     def condition(self, condition: t.All) -> str:
@@ -123,9 +122,9 @@ class CedarEmitter:
             case "==" | "!=", (t.Literal(value), other) | (other, t.Literal(value)):
                 # Python's equality is Cedar's, except that True and False equal 1 and 0.
                 left, right = (self._key(other), key(value)) if value in (0, 1) else (self._emit(other)[0], value)
-                return f"({left} {_OPERATORS[name]} {self._code.constant(right)})", bool
+                return f"({left} {OPERATORS[name]} {self._code.constant(right)})", bool
             case _, (t.Literal(int()), _) | (_, t.Literal(int())) if name in ORDERINGS:
-                return f"({self._as(operands[0], int)} {_OPERATORS[name]} {self._as(operands[1], int)})", bool
+                return f"({self._as(operands[0], int)} {OPERATORS[name]} {self._as(operands[1], int)})", bool
             case "contains", (t.MakeSet(items), subject) if (choices := constants(items)) is not None:
                 return self._one_of(subject, list(choices)), bool
             case _, (t.Literal(value),) if name in CONSTRUCTORS:

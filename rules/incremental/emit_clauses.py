@@ -18,7 +18,7 @@ from rules.builtins import ORDERINGS, like
 from rules.incremental.plan import Cost, Mode, Planner, component, mode_of, variables_of
 
 _MAX_LOOPS = 12  # Python refuses more than 20 nested loops in one function.
-_OPERATORS = {name: name for name in ("==", "!=", *ORDERINGS)}
+OPERATORS = {name: name for name in ("==", "!=", *ORDERINGS)}
 
 
 class Emitted(Struct, frozen=True):
@@ -262,4 +262,4 @@ class ClauseEmitter:
             checks = [f"{text}.__class__ is int" for text in sides]
         else:
             checks = [f"{text} is not MISSING" for text, side in sides.items() if side not in present]
-        return Emitted(" and ".join([*checks, f"{left} {_OPERATORS[literal.operator]} {right}"]))
+        return Emitted(" and ".join([*checks, f"{left} {OPERATORS[literal.operator]} {right}"]))
