@@ -2,19 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: install demo test lint fuzz bench clean
+.PHONY: install bubblewrap bytecode demo test lint fuzz bench clean
 
-install: $(READY)
+install: $(READY) bubblewrap bytecode
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: $(READY)
+# The sandbox needs the distribution's package.
+bubblewrap:
+	@[ "$$(uname)" != Linux ] || command -v bwrap >/dev/null || scripts/install-packages bubblewrap
+
+# An editable install has none, and each start of the command would compile its modules.
+bytecode: $(READY)
+	@$(BIN)/python -m compileall -q ingest rules compiler traces enforcer
+
+demo: install
 	$(BIN)/enforcer demo
 
-test: $(READY)
+test: install
 	$(BIN)/python -m pytest -q -n auto
 
 lint: $(READY)
@@ -28,7 +36,7 @@ SEED ?= 0
 fuzz: $(READY)
 	DIFFERENTIAL_ROUNDS=$(ROUNDS) DIFFERENTIAL_SEED=$(SEED) $(BIN)/python -m pytest -q -n auto tests/differential
 
-bench: $(READY)
+bench: install
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 clean:

@@ -51,6 +51,8 @@ class Compiled(Struct, frozen=True):
     """None after a load error."""
     providers: Providers
     diagnostics: tuple[Diagnostic, ...]
+    rules: list[tree.Rule]
+    """The trees of the program's rules, in the same order."""
 
     @property
     def errors(self) -> list[Diagnostic]:
@@ -76,7 +78,7 @@ def compile_policy(sources: Sources, home: str = "", portable: bool = False) -> 
     program = (
         lower(rules, schema, providers) if loaded and all(_has_signatures(rule, schema) for rule in rules) else None
     )
-    return Compiled(program, providers, report.in_order())
+    return Compiled(program, providers, report.in_order(), rules)
 
 
 def _load(policy: Source, library: Source, providers: Providers, report: Report) -> list[tree.Rule]:

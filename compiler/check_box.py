@@ -71,6 +71,16 @@ def _spellings(rule: tree.Rule) -> Iterator[_Spelling]:
                 yield from of(subject, (literal.value,), literal.span)
 
 
+def file_patterns(rule: tree.Rule) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each file action that a rule forbids or looks back on, with the pieces of each path that it names there."""
+    watched = [pattern.action.id for pattern in tree.find(rule, tree.Pattern)]
+    watched += _actions(rule) if rule.effect == "forbid" else []
+    paths = [spelling for spelling in _spellings(rule) if spelling.field == "path"]
+    for action in dict.fromkeys(action for action in watched if action.startswith("fs:")):
+        for pieces in [spelling.pieces for spelling in paths if action in spelling.actions] or [("", "")]:
+            yield action, pieces
+
+
 def _under(text: str, home: str) -> bool:
     return bool(home) and (text == home or text.startswith(home + "/"))
 

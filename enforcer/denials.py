@@ -6,6 +6,9 @@ from ingest.text import printable, shorten
 from rules.monitor import Decision
 from rules.program import Rule
 
+FLOOR = "enforcement:reach-floor"
+"""What stands for the rule when a sandbox refuses something whatever the policy says."""
+
 _MAX_TARGET, _MAX_TEXT = 1024, 4096
 
 
@@ -15,6 +18,10 @@ def _sentence(text: str) -> str:
 
 def unevaluated(why: str) -> str:
     return _sentence(f" because the request could not be evaluated. {shorten(why, _MAX_TEXT)}")
+
+
+def at_gate(gate: str, why: str) -> str:
+    return _sentence(f" [{gate}]: {shorten(why, _MAX_TEXT)}")
 
 
 def tail(decision: Decision, rules: Sequence[Rule]) -> str:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compiler import Compiled, Sources, compile_policy
 from compiler.diagnostics import Source
@@ -55,6 +55,13 @@ class Policy(Struct, frozen=True):
     sources: Sources
     monitor: Monitor
     warnings: tuple[str, ...]
+    compiled: Compiled
+    code: tuple[str, ...]
+    """Where its providers' code is."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(os.path.abspath(source.name) for source in structs.astuple(self.sources) if source)
 
 
 def load(sources: Sources, engine: Engine, folder: Path | None, given: Implementations | None = None) -> Policy:
@@ -62,5 +69,6 @@ def load(sources: Sources, engine: Engine, folder: Path | None, given: Implement
     if result.errors:
         raise PolicyError([error.render() for error in result.errors])
     program = runnable(result)
-    monitor = Monitor(program, engine, BoundProviders(program, result.providers, folder, given or {}))
-    return Policy(sources, monitor, tuple(warning.render() for warning in result.diagnostics))
+    providers = BoundProviders(program, result.providers, folder, given or {})
+    warnings = tuple(warning.render() for warning in result.diagnostics)
+    return Policy(sources, Monitor(program, engine, providers), warnings, result, tuple(providers.files))

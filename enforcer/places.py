@@ -12,11 +12,15 @@ TOKEN_VARIABLE = "ENFORCER_TOKEN"
 _MAX_ADDRESS = 100  # The kernel's limit is 108 bytes on Linux and 104 on macOS.
 
 
+def state_root() -> Path:
+    base = os.environ.get("XDG_STATE_HOME", "")
+    return (Path(base) if os.path.isabs(base) else Path.home() / ".local" / "state") / "enforcer"
+
+
 def default_state() -> Path:
     """The state directory of the workspace, which is the current directory."""
-    workspace, base = Path.cwd(), os.environ.get("XDG_STATE_HOME", "")
-    root = Path(base) if os.path.isabs(base) else Path.home() / ".local" / "state"
-    return root / "enforcer" / f"{workspace.name[:32]}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"
+    workspace = Path.cwd()
+    return state_root() / f"{workspace.name[:32]}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"
 
 
 @contextmanager

@@ -6,7 +6,7 @@ a budget exact.
 
 import time
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, cast
 
 from enforcer import denials
 from enforcer.answers import Decision, OutcomeError
@@ -23,9 +23,12 @@ from rules import monitor
 
 UNKNOWN_ACTION_TYPE = "?"
 
-_DENIED, _ENDED = "was denied", "already has an outcome"
+_DENIED, _ENDED, _TAKEN = "was denied", "already has an outcome", "belongs to a run, which reports its outcome"
 _MAX_REMEMBERED = 10_000
 _new = tuple.__new__
+
+Open: TypeAlias = tuple[Event, str]
+"""An allowed request that has no outcome yet, and its channel."""
 
 
 class Ledger(Protocol):
@@ -47,8 +50,8 @@ class _Recent:
     """What became of the latest requests: between one and two generations of them."""
 
     def __init__(self, generation: int) -> None:
-        self.young: dict[str, tuple[Event, str] | str] = {}
-        self.old: dict[str, tuple[Event, str] | str] = {}
+        self.young: dict[str, Open | str] = {}
+        self.old: dict[str, Open | str] = {}
         self.room = self._generation = generation
 
     def age(self) -> None:
@@ -106,7 +109,10 @@ class DecisionPoint:
             return _listed(problems) or f"the kind `{event.kind}` does not get a verdict"
         return event
 
-    def decide(self, request: Request, now: int, draft: tuple[Event, Row] | None = None) -> Decision:
+    def decide(
+        self, request: Request, now: int, draft: tuple[Event, Row] | None = None, admitted: bool = False
+    ) -> Decision:
+        """A request that is `admitted` needs no `permit`."""
         self._count += 1
         event = (
             draft[0]
@@ -121,6 +127,8 @@ class DecisionPoint:
             decision = self._monitor.decide(event)
         except Exception as error:
             return self.refuse(request, now, "enforcement", f"The engine failed: {error!r}")
+        if admitted:
+            decision = monitor.admitted(decision)
         rules, ending = self._wordings.get(decision) or self._wording(decision)
         verdict, action, request_id = decision.verdict, event.action, event.request_id or ""
         reason = ending and denials.denial(target(action.type, action.id, event.context.get("input")), ending)
@@ -140,14 +148,16 @@ class DecisionPoint:
             recent.age()
         return answer
 
-    def refuse(self, request: Request, now: int, cause: str, why: str) -> Decision:
-        """Deny a request without asking the policy. It is recorded, and rules never see it."""
+    def refuse(self, request: Request, now: int, cause: str, why: str, gate: str | None = None) -> Decision:
+        """Deny a request without asking the policy, perhaps at a named `gate`. It is recorded; rules never see it."""
         try:
             action = self._builder.action(request.action)
         except InputError:
             action = Entity(UNKNOWN_ACTION_TYPE, shorten(request.action, 200))
-        reason = denials.denial(target(action.type, action.id, request.input), denials.unevaluated(why))
-        answer = Decision("deny", self._ledger.request_id() if self._ledger else str(self._count), (), reason)
+        ending = denials.at_gate(gate, why) if gate else denials.unevaluated(why)
+        reason = denials.denial(target(action.type, action.id, request.input), ending)
+        request_id = self._ledger.request_id() if self._ledger else str(self._count)
+        answer = Decision("deny", request_id, (gate,) if gate else (), reason)
         try:
             if self._ledger:
                 self._ledger.refused(request, action, now, cause, answer)
@@ -159,7 +169,7 @@ class DecisionPoint:
     def knows(self, request_id: str) -> bool:
         return request_id in self._recent.young or request_id in self._recent.old
 
-    def recall(self, request_id: str, found: tuple[Event, str] | str) -> None:
+    def recall(self, request_id: str, found: Open | str) -> None:
         """Remember an open request with its channel, or else why a request can have no outcome."""
         self._recent.room -= 1
         if self._recent.room <= 0:
@@ -180,6 +190,17 @@ class DecisionPoint:
             raise OutcomeError(f"there is no request `{shorten(request_id, 80)}`", 404)
         if isinstance(found, str):
             raise OutcomeError(f"the request `{request_id}` {found}", 409)
+        undeclared = self.end(found, outcome, now)
+        generation[request_id] = _ENDED
+        return undeclared
+
+    def take(self, request_id: str) -> Open:
+        """The request that has just been allowed. From now on only the taker can `end` it."""
+        generation = self._recent.young if request_id in self._recent.young else self._recent.old
+        found, generation[request_id] = generation[request_id], _TAKEN
+        return cast(Open, found)
+
+    def end(self, found: Open, outcome: Outcome, now: int) -> list[str]:
         problems: list[Mismatch] = []
         try:
             undeclared = self._builder.undeclared_outputs(found[0], outcome)
@@ -192,7 +213,6 @@ class DecisionPoint:
             raise OutcomeError(f"the outcome is not valid: {error}", 400) from None
         except StateError as error:
             raise OutcomeError(f"the outcome could not be recorded: {error}", 503) from None
-        generation[request_id] = _ENDED
         self._commit(event, None)
         return list(undeclared)
 

@@ -44,6 +44,8 @@ class BoundProviders:
         self, program: Program, declared: Providers, folder: Path | None, given: Implementations, lazily: bool = False
     ) -> None:
         self._declared, self._folder, self._given = declared, folder, given
+        self.files: list[str] = []
+        """Where the providers' code is, or would be looked for."""
         self._modules: dict[str, types.ModuleType] = {}
         self._bound: dict[int, tuple[list[Callable[..., Any]], Reader]] = {}
         enums = {name: EntityType(ids=ids) for name, ids in declared.enums.items()}
@@ -97,8 +99,11 @@ class BoundProviders:
     def _module(self, name: str) -> types.ModuleType:
         """A file beside the declarations is read afresh for each policy, and shadows no installed module."""
         path = self._folder.joinpath(*name.split(".")).with_suffix(".py") if self._folder else None
+        self.files += [str(path)] if path else []
         if path is None or not path.is_file():
-            return importlib.import_module(name)
+            module, top = importlib.import_module(name), sys.modules[name.partition(".")[0]]
+            self.files += getattr(top, "__path__", None) or filter(None, [getattr(top, "__file__", None)])
+            return module
         if name not in self._modules:
             module = sys.modules[f"enforcer_provider_{name}"] = types.ModuleType(f"enforcer_provider_{name}")
             module.__file__ = str(path)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from compiler import Sources
 from enforcer.checking import warn_of_findings
-from enforcer.config import locate
+from enforcer.config.locating import locate
 from enforcer.loading import STANDARD_INPUT, PolicyFiles, compiled, runnable
 from enforcer.providers import BoundProviders
 from ingest.errors import InputError

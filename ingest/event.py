@@ -13,7 +13,7 @@ Channel: TypeAlias = Literal["shell", "python", "native", "mcp", "network", "hoo
 
 # The causes of a decision that the policy made. Any other refusal was made before the policy was asked: rules never
 # see that request, and a replay repeats the refusal.
-POLICY_CAUSES = ("permitted", "forbidden", "no_match", "internal_fault")
+POLICY_CAUSES = ("permitted", "admitted", "forbidden", "no_match", "internal_fault")
 
 
 class EntityData(Struct, frozen=True):
@@ -32,6 +32,8 @@ class Recorded(Struct, frozen=True):
     verdict: Verdict
     refusal: str | None = None
     provided: Record | None = None
+    admitted: bool = False
+    """Whether the request needed no `permit`."""
 
 
 class Event(Struct, gc=False):

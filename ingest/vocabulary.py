@@ -26,6 +26,9 @@ _ENUMS = {
     "FsResponseResult": ("completed", "descriptor_issued", "indeterminate"),
 }
 _COMMAND = "command: String, program: String, arg1?: String, arg2?: String, arg_count: Long, cwd: String"
+# What a sandbox can tell and Box's events do not.
+_ADDED = "workspace_path?: String, tool?: String"
+_ADDED_TO_COMMANDS = f"args?: Set<String>, interpreter?: String, {_ADDED}"
 
 
 def _mcp_target(call: Any) -> str:
@@ -36,7 +39,9 @@ def _mcp_target(call: Any) -> str:
 VERBS = {
     **{
         f"fs:{name}": Verb(
-            f"path: String, operation: Fs{name.title()}Operation", "result: FsResponseResult", itemgetter("path")
+            f"path: String, operation: Fs{name.title()}Operation, program_path?: String, {_ADDED}",
+            "result: FsResponseResult",
+            itemgetter("path"),
         )
         for name in ("read", "write", "delete", "move", "other")
     },
@@ -50,9 +55,13 @@ VERBS = {
         "status: Long",
         lambda to: f"{to['host']}:{to['port']}{to['path']}",
     ),
-    "shell:exec": Verb(_COMMAND, "status: Long", itemgetter("program")),
+    "shell:exec": Verb(
+        f"{_COMMAND}, program_path?: String, {_ADDED_TO_COMMANDS}", "status: Long", itemgetter("program")
+    ),
     "shell:spawn": Verb(
-        f"{_COMMAND}, program_path: String, credential_reads?: Set<String>", "status: Long", itemgetter("program_path")
+        f"{_COMMAND}, program_path: String, credential_reads?: Set<String>, {_ADDED_TO_COMMANDS}",
+        "status: Long",
+        itemgetter("program_path"),
     ),
     "mcp:call": Verb(
         "server: String, method: String, tool?: String, prompt?: String, uri?: String",

@@ -4,10 +4,11 @@
 to a verdict, the verdict is a denial.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Literal, Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ingest.conform import entity_data_mismatches
 from ingest.event import Event, Verdict
@@ -45,6 +46,15 @@ class Decision(Struct, frozen=True, eq=False):
     """The positions of the rules that determined the verdict."""
     errors: tuple[str, ...] = ()
     provided: Record | None = None
+    admitted: bool = False
+
+
+@functools.lru_cache(1024)
+def admitted(decision: Decision) -> Decision:
+    """The decision on a request that an earlier verdict has admitted: it needs no `permit`, but a `forbid` applies."""
+    if decision.cause == "no_match":
+        return structs.replace(decision, verdict="allow", cause="admitted", admitted=True)
+    return structs.replace(decision, admitted=True)
 
 
 def _fault(message: str, provided: Record | None = None) -> Decision:

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.box")
 
+from tests.box import Box  # noqa: E402
 from tests.support import Server  # noqa: E402
 
 
@@ -39,3 +42,21 @@ def serve(tmp_path, write):
     for server in started:
         server.kill()
         assert "Traceback" not in server.said
+
+
+def _box(tmp_path_factory, as_nobody):
+    box = Box(tmp_path_factory.mktemp("box", numbered=True).resolve() / "b", as_nobody)
+    yield box
+    box.close()
+
+
+@pytest.fixture
+def box(tmp_path_factory):
+    """An operator with no privileges."""
+    yield from _box(tmp_path_factory, os.getuid() == 0)
+
+
+@pytest.fixture(params=["user", "root"] if os.getuid() == 0 else ["user"])
+def each_box(request, tmp_path_factory):
+    """That, and root too where the tests are run by root."""
+    yield from _box(tmp_path_factory, os.getuid() == 0 and request.param == "user")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from ingest.event import SECOND, Event
-from rules.monitor import Decision, Monitor
+from rules.monitor import Decision, Monitor, admitted
 from traces.mismatches import CONFORMS, Mismatches
 from traces.spilling import SpillingSet
 
@@ -57,7 +57,7 @@ class Replay:
                 if mismatch:
                     decision = Decision("deny", "invalid_request", (), (f"nonconforming request: {mismatch.message}",))
                 else:
-                    decision = decide(event)
+                    decision = admitted(decide(event)) if recorded and recorded.admitted else decide(event)
                     commit(event, decision.verdict)
                 decided(event, decision)
                 if decision.verdict == "allow":

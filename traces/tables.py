@@ -17,6 +17,8 @@ from traces.sql import Result
 MAX_TABLE_ROWS = 10_000
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_MAX_PADDING = 100  # A longer cell is whole, and does not widen every other row.
+
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 
@@ -39,7 +41,7 @@ def _table(result: Result, out: IO[bytes]) -> None:
     rows = ([printable(_cell(value)) for value in row] for row in values)
     names = [printable(name) for name, _ in columns]
     first = [row for _, row in zip(range(MAX_TABLE_ROWS), rows, strict=False)]
-    widths = [max(map(display_width, column)) for column in zip(names, *first, strict=True)]
+    widths = [min(_MAX_PADDING, max(map(display_width, column))) for column in zip(names, *first, strict=True)]
     for part in ([names, ["-" * width for width in widths]], first, rows):
         for row in part:
             padded = (text + " " * (width - display_width(text)) for text, width in zip(row, widths, strict=True))

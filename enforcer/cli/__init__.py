@@ -8,7 +8,7 @@ import click
 
 from enforcer.cli.analyse import sql
 from enforcer.cli.author import check, compile_, replay
-from enforcer.cli.operate import demo, serve
+from enforcer.cli.operate import demo, doctor, init, run, serve
 
 
 class _Enforcer(click.Group):
@@ -23,20 +23,9 @@ class _Enforcer(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(1)
         except Exception as error:
-            ctx.exit(_reported(error))
+            from enforcer.failures import reported
 
-
-def _reported(error: Exception) -> int:
-    """Say what went wrong, and return the exit status."""
-    from enforcer.answers import PolicyError
-    from ingest.errors import InputError, StateError
-    from ingest.text import printable
-
-    if not isinstance(error, PolicyError | InputError | StateError | OSError):
-        raise error
-    text = str(error) if isinstance(error, PolicyError) else f"error: {error}"
-    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
-    return 2 if isinstance(error, PolicyError | InputError) else 1
+            ctx.exit(reported(error))
 
 
 @click.group(cls=_Enforcer, context_settings={"help_option_names": ["-h", "--help"]})
@@ -48,6 +37,6 @@ def main() -> None:
     """
 
 
-for _command in (check, compile_, replay, serve, sql, demo):
+for _command in (check, compile_, replay, serve, run, init, doctor, sql, demo):
     main.add_command(_command)
 main.add_command(click.Command("validate", callback=check.callback, params=check.params, help=check.help, hidden=True))

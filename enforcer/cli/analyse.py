@@ -17,7 +17,7 @@ def sql(query: str, state: str | None, config: str | None, format_: str) -> None
     The views are events, decisions, files, commands, connections, requests, tool_calls and sessions. QUERY is DuckDB's
     SQL, or - for standard input.
     """
-    from enforcer.config import locate
+    from enforcer.config.locating import locate
     from traces.sql import run_query
     from traces.tables import WRITERS
 

@@ -38,7 +38,7 @@ def serve(
 
     It answers on the Unix socket serve.sock in the state directory. SIGHUP loads the policy again.
     """
-    from enforcer.config import locate
+    from enforcer.config.locating import locate
     from enforcer.loading import PolicyFiles
     from enforcer.server import main
 
@@ -48,6 +48,55 @@ def serve(
     if "-" in (policy, *schemas.values()):
         raise click.UsageError("`serve` reads its files again on SIGHUP, so none can be standard input")
     main.serve(main.Options(PolicyFiles(policy, **schemas), directory, listen, engine, sync))
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--policy", metavar="FILE", help="The policy.  [default: the one that the config names]")
+@options.schemas
+@options.state
+@click.option("--dry-run", is_flag=True, help="Check the config, print what it grants, and start nothing.")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[--] [ARGS]...")
+def run(
+    policy: str | None, state: str | None, config: str | None, dry_run: bool, arguments: tuple[str, ...], **schemas: Any
+) -> None:
+    """Run an agent in a sandbox, and decide its file accesses and programs.
+
+    ARGS are appended to the config's command, or are the command if there is none. The exit status is the agent's.
+    """
+    from enforcer.sandbox import running
+
+    files = {part: name for part, name in {"policy": policy, **schemas}.items() if name is not None}
+    if "-" in files.values():
+        raise click.UsageError("standard input is the agent's, so no file can be read from it")
+    raise click.exceptions.Exit(running.run(state, config, files, arguments, dry_run))
+
+
+@click.command()
+@click.option(
+    "--autonomy",
+    type=click.Choice(["read", "edit", "run", "network"]),
+    help="What the agent may do: read the project, also change it, also run programs, also reach each --host."
+    "  [default: run, or network with --host]",
+)
+@click.option("--harness", type=click.Choice(["claude-code", "codex", "strands", "pi"]), help="The agent to set up.")
+@click.option("--host", "hosts", metavar="HOST", multiple=True, help="A host that the agent may reach. Repeatable.")
+@click.option("--force", is_flag=True, help="Replace box.toml and policy.dw if they exist.")
+def init(autonomy: str | None, harness: str | None, hosts: tuple[str, ...], force: bool) -> None:
+    """Write a config and a policy for the project in the current directory."""
+    from enforcer.starter import write_starter
+
+    autonomy = autonomy or ("network" if hosts else "run")
+    if bool(hosts) != (autonomy == "network"):
+        raise click.UsageError("--autonomy network needs at least one --host, and no other level takes one")
+    write_starter(autonomy, harness, hosts, force)
+
+
+@click.command()
+def doctor() -> None:
+    """Try to cross each boundary of a scratch sandbox, and report what held."""
+    from enforcer.doctor import examine
+
+    raise click.exceptions.Exit(0 if examine() else 1)
 
 
 @click.command()

@@ -84,8 +84,11 @@ class JournalLedger:
         return int(match[1]) if match and int(match[1]) <= self._recorder.seq else None
 
     def decided(self, event: Event, channel: str, decision: monitor.Decision, answer: Decision, row: Row | None) -> int:
-        if row is None or decision.provided:
-            row = to_row(event, channel, {"provided": decision.provided} if decision.provided else None)
+        if decision.provided or decision.admitted:
+            notes: Record = {"provided": decision.provided or {}, "admitted": decision.admitted}
+            row = to_row(event, channel, {name: note for name, note in notes.items() if note})
+        elif row is None:
+            row = to_row(event, channel)
         row.policy, row.cause, row.errors = self._policy, decision.cause, decision.errors
         row.verdict, _, row.rules, row.reason = answer
         return self._append(row)
@@ -96,7 +99,13 @@ class JournalLedger:
             0, now, session, request.channel, action.type, action.id, self._schema.request_kind, answer.request_id
         )
         row.target = shorten(target(action.type, action.id, request.input), _MAX_NOTE_BYTES)
-        row.policy, row.verdict, row.cause, row.rules, row.reason = self._policy, "deny", cause, (), answer.reason
+        row.policy, row.verdict, row.cause, row.rules, row.reason = (
+            self._policy,
+            "deny",
+            cause,
+            answer.rules,
+            answer.reason,
+        )
         row.errors = ()
         note = {} if request.input is None else _note("input", request.input)
         row.input = cast(str | None, note.pop("input", None))

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import ipaddress
+import os
 import resource
+import select
 import signal
 import sys
 from contextlib import AsyncExitStack, suppress
@@ -19,6 +21,7 @@ from enforcer.point import DecisionPoint
 from enforcer.server import unix
 from enforcer.server.durability import Drainer, Syncer
 from enforcer.server.ledger import JournalLedger
+from enforcer.server.runs import Runs
 from enforcer.server.secrets import MIN_SECRET_CHARS, Masker, http_token, take_token_variable
 from enforcer.server.service import Service
 from enforcer.server.threads import in_thread
@@ -26,6 +29,7 @@ from ingest.errors import InputError, StateError
 from ingest.event import Event, Verdict
 from ingest.log.reader import PATIENCE_SECONDS
 from ingest.log.recorder import Recorder
+from ingest.log.state import announce_ending, private_file
 from ingest.requests import refitted
 from ingest.text import printable
 from rules.monitor import Engine
@@ -33,6 +37,8 @@ from traces.versions import rebuild
 
 _REMEMBERED_REQUESTS = 16_000
 _CATCH_UP_EVENTS = 200
+_FIRST_RUN_SECONDS = 10
+_TRANSIENT_LOG = "serve.log"
 
 
 class Options(Struct, frozen=True):
@@ -41,6 +47,8 @@ class Options(Struct, frozen=True):
     listen: tuple[str, int] | None
     engine: Engine
     sync: bool
+    transient: bool = False
+    """Whether `run` started it. It then ends with its last run, and holds standard input open while it waits."""
 
 
 def say(message: str) -> None:
@@ -60,12 +68,20 @@ class _Server:
         self._options, self._recorder = options, recorder
         self._ledger = JournalLedger(recorder)
         self._point = DecisionPoint(policy.monitor, self._ledger, recorder.time, _REMEMBERED_REQUESTS)
+        self._stop = asyncio.Event()
+        self._runs: Runs
+
+    def _stop_if_unused(self) -> None:
+        if self._options.transient and not self._runs.attached:
+            self._runs.closed = True
+            self._stop.set()
 
     def _install(self, policy: Policy) -> None:
         """Nothing is decided between the row that records a policy and its taking effect."""
         program = policy.monitor.program
         digest = self._ledger.policy_loaded(policy.sources, program, self._point.stamp())
         self._point.install(policy.monitor)
+        self._runs.policy = policy
         say(f"policy {digest[:12]} is in force: {len(program.rules)} rule(s) from {policy.sources.policy.name}")
 
     async def _reload(self) -> None:
@@ -115,15 +131,15 @@ class _Server:
 
     async def run(self, policy: Policy, token: str, hangups: list[int]) -> None:
         options, loop = self._options, asyncio.get_running_loop()
-        stop, reload = asyncio.Event(), asyncio.Event()
+        stop, reload = self._stop, asyncio.Event()
         for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, reload)):
             loop.add_signal_handler(number, event.set)
         if hangups:
             reload.set()
         syncer = Syncer(self._recorder, say)
-        service = Service(
-            self._point, self._ledger, options.state, Masker([token]), syncer if options.sync else None, say
-        )
+        masker = Masker([token])
+        service = Service(self._point, self._ledger, options.state, masker, syncer if options.sync else None, say)
+        self._runs = Runs(service, self._point, masker, self._stop_if_unused)
         self._install(policy)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(syncer.synced)
@@ -131,11 +147,16 @@ class _Server:
             for task in map(asyncio.create_task, (syncer.run(), self._reloads(reload))):
                 stack.callback(task.cancel)
             stack.callback((options.state / SOCKET).unlink, missing_ok=True)
-            stack.callback((await unix.listen(service, options.state)).close)
+            stack.callback(self._runs.close)
+            stack.callback((await unix.listen(service, self._runs, options.state)).close)
             urls = await self._listen_http(service, *options.listen, token, stack) if options.listen else []
             gc.freeze()  # What has been loaded is here to stay, and a collection need not pause to look at it.
             say(f"listening on {' and '.join([str(options.state / SOCKET), *urls])}")
+            if options.transient:
+                os.dup2(private_file(options.state / _TRANSIENT_LOG, os.O_TRUNC), sys.stderr.fileno())
+                loop.call_later(_FIRST_RUN_SECONDS, self._stop_if_unused)
             await stop.wait()
+            announce_ending(self._recorder.lock)
         say("stopped")
 
 
@@ -151,7 +172,7 @@ def serve(options: Options) -> None:
     signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
     variable = take_token_variable()
     policy = _load(options)
-    recorder = Recorder(options.state, say)
+    recorder = Recorder(options.state, say, lambda: options.transient and not select.select([0], [], [], 0)[0])
     try:
         token = http_token(variable, options.state, needed=options.listen is not None)
         rebuild(policy.monitor, policy.sources, options.state, recorder.seq, float("inf"), say)

@@ -21,6 +21,7 @@ from ingest.text import shorten
 
 MAX_BODY_BYTES = 16 << 20
 MAX_REQUEST_BYTES = 1 << 20
+TOO_LARGE = f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes"
 
 _LOOKUP_PATIENCE_SECONDS = 5
 
@@ -81,7 +82,7 @@ class Service:
         try:
             decided = dict(zip(requests, map(self._verdict, self._point.decide_all([*requests.values()])), strict=True))
         except Exception as error:
-            decided = dict.fromkeys(requests, self._broken(error))
+            decided = dict.fromkeys(requests, self.broken(error))
         return [
             decided.get(index) or self._answer(message, len(bodies[index])) for index, message in enumerate(messages)
         ]
@@ -98,21 +99,21 @@ class Service:
         point = self._point
         try:
             if size > MAX_REQUEST_BYTES:
-                why = f"The request is larger than the limit of {MAX_REQUEST_BYTES:,} bytes"
-                return self._verdict(point.refuse(message, point.stamp(), "invalid_request", why))
+                return self._verdict(point.refuse(message, point.stamp(), "invalid_request", TOO_LARGE))
             return self._verdict(point.decide(message, point.stamp()))
         except Exception as error:
-            return self._broken(error)
+            return self.broken(error)
 
     def _verdict(self, decision: Decision) -> Answer:
-        reply = 200, _encode(_Verdict(*decision)) + b"\n"
+        return self.durable((200, _encode(_Verdict(*decision)) + b"\n"))
+
+    def durable(self, reply: Reply) -> Answer:
         return self._after_sync(reply) if self._syncer else reply
 
     def _outcome(self, outcome: Outcome) -> Answer:
         if not self._point.knows(outcome.request_id) and (seq := self._ledger.row_of(outcome.request_id)):
             return self._late_outcome(outcome, seq)
-        reply = self._record(outcome)
-        return self._after_sync(reply) if self._syncer else reply
+        return self.durable(self._record(outcome))
 
     def _record(self, outcome: Outcome) -> Reply:
         try:
@@ -120,7 +121,7 @@ class Service:
         except OutcomeError as error:
             return failure(error.status, str(error))
         except Exception as error:
-            return self._broken(error)
+            return self.broken(error)
         if not undeclared:
             return _RECORDED
         names = ", ".join(f"`output.{shorten(name, 80)}`" for name in undeclared[:MAX_PROBLEMS])
@@ -151,7 +152,7 @@ class Service:
             return failure(503, str(error))
         return reply
 
-    def _broken(self, error: Exception) -> Reply:
+    def broken(self, error: Exception) -> Reply:
         message = self._masker.text(f"internal error: {error!r}")
         self._say(message)
         return failure(500, message)

@@ -1,4 +1,7 @@
-"""The Unix socket: a line of JSON in, `{"decide": body}` or `{"outcome": body}`, and a line out, in the same order."""
+"""The Unix socket: a line of JSON in, `{"decide": body}` or `{"outcome": body}`, and a line out, in the same order.
+
+A connection may instead attach as a run, and is then `runs`' to answer.
+"""
 
 import asyncio
 import os
@@ -9,7 +12,9 @@ from typing import cast
 
 import msgspec
 
+from enforcer.attachment import GREETING
 from enforcer.places import SOCKET, socket_address
+from enforcer.server.runs import Run, Runs
 from enforcer.server.service import MAX_BODY_BYTES, Answer, Reply, Service, failure
 from ingest.errors import StateError
 from ingest.requests import Outcome, Request
@@ -58,8 +63,9 @@ class _Turns:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, turns: _Turns) -> None:
-        self._turns = turns
+    def __init__(self, turns: _Turns, runs: Runs) -> None:
+        self._turns, self._runs = turns, runs
+        self._run: Run | None = None
         self._partial = bytearray()
         self._lines: deque[bytes | None] = deque()
         self._task: asyncio.Task[Reply] | None = None
@@ -67,6 +73,10 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._run:
+            self._runs.detach(self._run)
 
     def data_received(self, data: bytes) -> None:
         *lines, rest = data.split(b"\n")
@@ -103,6 +113,11 @@ class _Connection(asyncio.Protocol):
             self._waiting, line = True, lines.popleft()
             if line is None:
                 self.answer(_TOO_LONG)
+            elif self._run:
+                self.answer(self._run.receive(line))
+            elif line.startswith(GREETING):
+                self._run, welcome = self._runs.attach(line)
+                self.answer(welcome)
             else:
                 self._turns.ask(self, line)
         if self._ended:
@@ -130,7 +145,7 @@ class _Connection(asyncio.Protocol):
             self.answer(task.result())
 
 
-async def listen(service: Service, state: Path) -> asyncio.Server:
+async def listen(service: Service, runs: Runs, state: Path) -> asyncio.Server:
     """The caller holds the state directory's lock, so a socket that is already there has no server."""
     listener, mask = socket.socket(socket.AF_UNIX), os.umask(0o177)
     try:
@@ -143,4 +158,4 @@ async def listen(service: Service, state: Path) -> asyncio.Server:
     finally:
         os.umask(mask)
     turns = _Turns(service)
-    return await asyncio.get_running_loop().create_server(lambda: _Connection(turns), sock=listener, backlog=1024)
+    return await asyncio.get_running_loop().create_server(lambda: _Connection(turns, runs), sock=listener, backlog=1024)

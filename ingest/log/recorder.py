@@ -11,14 +11,16 @@ from ingest.log.state import LOG, damaged, take_lock
 
 
 class Recorder:
-    def __init__(self, state: Path, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, state: Path, say: Callable[[str], None], keep_waiting: Callable[[], bool] = lambda: False
+    ) -> None:
         self.state = state
-        self._lock = take_lock(state)
+        self.lock = take_lock(state, keep_waiting)
         try:
             self._resume(say)
             self.journal = journal.Journal(state)
         except BaseException:
-            os.close(self._lock)
+            os.close(self.lock)
             raise
 
     def _resume(self, say: Callable[[str], None]) -> None:
@@ -51,4 +53,4 @@ class Recorder:
 
     def close(self) -> None:
         self.journal.close()
-        os.close(self._lock)
+        os.close(self.lock)

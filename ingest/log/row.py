@@ -293,8 +293,8 @@ def _maker(shared: str, form_of: Callable[[str | None], object]) -> Callable[...
             fields.update(extra.get("fields", ()))
             context.update(extra.get("context", ()))
             event.entities = _entities(extra.get("entities", {}))
-            if "provided" in extra:
-                event.recorded = Recorded(verdict, None, extra["provided"])
+            if "provided" in extra or "admitted" in extra:
+                event.recorded = Recorded(verdict, None, extra.get("provided"), "admitted" in extra)
         return event
 
     return make

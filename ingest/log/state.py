@@ -2,6 +2,9 @@
 
 import fcntl
 import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ingest.errors import StateError
@@ -9,6 +12,7 @@ from ingest.errors import StateError
 FORMAT = 1
 
 LOG, JOURNAL, LOCK = "events.duckdb", "journal", "serve.lock"
+_ENDING = " ending"
 
 
 def require_format(found: object, path: Path) -> None:
@@ -32,25 +36,39 @@ def sync_file(path: Path) -> None:
         os.close(descriptor)
 
 
-def take_lock(state: Path) -> int:
-    """Create `state` if need be, and lock it until the returned descriptor is closed or the process ends."""
+def is_own_file(name: str) -> bool:
+    return name.startswith(("events.", "journal.", "serve.", "token", "config."))
+
+
+def take_lock(state: Path, keep_waiting: Callable[[], bool] = lambda: False) -> int:
+    """Create `state` if need be, and lock it until the returned descriptor is closed or the process ends.
+
+    It waits for a holder that is ending, and for any other as long as `keep_waiting` says.
+    """
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A directory that also holds other things keeps its mode. Our files are private either way.
-        if all(entry.name.startswith(("events.", "journal.", "serve.", "token")) for entry in state.iterdir()):
+        if all(is_own_file(entry.name) for entry in state.iterdir()):
             state.chmod(0o700)
         descriptor = private_file(state / LOCK)
     except OSError as error:
         raise StateError(f"cannot use {state} as a state directory: {error.strerror}") from None
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        holder = os.read(descriptor, 32).decode(errors="replace").strip() or "unknown"
-        os.close(descriptor)
-        message = (
-            f"another `enforcer serve` (process {holder}) is already using {state}; stop it, or use another --state"
-        )
-        raise StateError(message) from None
+    while True:
+        holder = os.pread(descriptor, 32, 0).decode(errors="replace").strip() or "unknown"
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        if not (holder.endswith(_ENDING) or keep_waiting()):
+            os.close(descriptor)
+            raise StateError(
+                f"another `enforcer serve` (process {holder}) is already using {state}; stop it, or use another --state"
+            )
+        time.sleep(0.005)
     os.ftruncate(descriptor, 0)
-    os.write(descriptor, f"{os.getpid()}\n".encode())
+    os.pwrite(descriptor, f"{os.getpid()}\n".encode(), 0)
     return descriptor
+
+
+def announce_ending(lock: int) -> None:
+    with suppress(OSError):
+        os.pwrite(lock, f"{os.getpid()}{_ENDING}\n".encode(), 0)

@@ -1,0 +1,87 @@
+"""What `run` and `serve` say to each other on the Unix socket, a line of JSON at a time. It is not a public interface.
+
+A connection whose first line is an `Attach` belongs to one run. Its requests get no ids: a group of them gets a ticket,
+which means nothing on another connection, so only the point that asked can report an outcome.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ingest.event import Channel
+
+VERSION = 1
+GREETING = b'{"type":"Attach"'
+
+
+class Attach(Struct, tag=True):
+    version: int
+    session: str
+    texts: dict[str, str]
+    """The policy and any schemas, by their names in `compiler.Sources`."""
+
+
+class Watch(Struct, frozen=True):
+    """Paths that a rule forbids, or looks back on. A direct grant would hide them from it."""
+
+    rule: str
+    action: str
+    pieces: tuple[str, ...]
+    """Those of a `like` pattern."""
+    listings: bool
+    """Whether the rule speaks of listing directories."""
+
+
+class Welcome(Struct):
+    error: str = ""
+    sources: tuple[str, ...] = ()
+    """The files that `serve` would read again on a reload."""
+    code: tuple[str, ...] = ()
+    """The files and directories that its code comes from."""
+    watches: tuple[Watch, ...] = ()
+    ending: bool = False
+    """If so, the run should try again, with the next `serve`."""
+
+
+class Step(Struct, array_like=True, gc=False):
+    action: str
+    input: dict[str, Any]
+    output: dict[str, Any] | None
+    """The outcome if all goes well. With None, the request has no outcome of its own."""
+
+
+class Ask(Struct, tag=True, array_like=True, gc=False):
+    """Requests to decide in order, as far as the first denial."""
+
+    steps: list[Step]
+    channel: Channel
+    admitted: bool
+    """Whether they come from a tool's sandbox, where they need no `permit`."""
+    done: bool
+    """Whether to record their outcomes at once, if all are allowed. Otherwise the answer has a ticket."""
+
+
+class Tell(Struct, tag=True, array_like=True, gc=False):
+    ticket: int
+    output: dict[str, Any] | None = None
+    """In place of the steps' own."""
+    error: str | None = None
+
+
+class Refuse(Struct, tag=True, array_like=True, gc=False):
+    """A request that the sandbox refused without asking."""
+
+    step: Step
+    channel: Channel
+    why: str
+
+
+class Answer(Struct, omit_defaults=True, gc=False):
+    allowed: bool = False
+    """For a `Tell`, whether it was recorded."""
+    ticket: int = 0
+    step: int = 0
+    """The one that was denied."""
+    rules: tuple[str, ...] = ()
+    reason: str = ""
+    error: str = ""

@@ -1,0 +1,131 @@
+"""The destinations and the secret of an `[egress]` table, or of a remote `[mcp]` server."""
+
+import itertools
+import re
+
+from msgspec import Struct
+
+from enforcer.config.table import Table
+from enforcer.config.variables import NAME, reserved
+from ingest.errors import InputError
+from ingest.text import quote, shorten
+
+HEADER = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
+
+_DESTINATION = (
+    r"(?P<host>(\*\.)?[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\.?|\[[0-9A-Fa-f:.]+\])(:(?P<port>[0-9]{1,5}))?"
+    r"(?P<path>/(\*[^*\s?#]+|[^*\s?#]*))?"
+)
+_PLACED = ("placement", "header", "prefix", "param", "inject", "phantom_prefix")
+
+
+class Destination(Struct, frozen=True):
+    host: str
+    """In lower case. `*.d` is every subdomain of `d`, and not `d`."""
+    ports: tuple[int, ...]
+    path: str
+    """Empty for any path; a prefix of whole segments; or `/*` and a suffix."""
+
+    def overlaps(self, other: "Destination") -> bool:
+        return (
+            _hosts_overlap(self.host, other.host)
+            and not set(self.ports).isdisjoint(other.ports)
+            and _paths_overlap(self.path, other.path)
+        )
+
+
+class Secret(Struct, frozen=True):
+    scheme: str
+    name: str
+    placement: str = "header"
+    header: str = "Authorization"
+    prefix: str = "Bearer "
+    param: str | None = None
+    inject: str = "phantom"
+    phantom_prefix: str = "strands_box_"
+
+
+class Route(Struct, frozen=True):
+    where: str
+    destinations: tuple[Destination, ...]
+    secret: Secret | None
+
+
+def _hosts_overlap(one: str, other: str) -> bool:
+    return one == other or any(a.startswith("*.") and b.endswith(a[1:]) for a, b in ((one, other), (other, one)))
+
+
+def _paths_overlap(one: str, other: str) -> bool:
+    if one.startswith("/*") and other.startswith("/*"):
+        return one.endswith(other[2:]) or other.endswith(one[2:])
+    if one.startswith("/*") or other.startswith("/*"):
+        return True
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
+
+
+def _destination(table: Table, text: str) -> Destination:
+    match = re.fullmatch(_DESTINATION, text)
+    if not match or not text.isprintable() or not 0 < int(match["port"] or 1) < 65536:
+        forms = "`host`, `*.host`, `host:8443`, `host/v1` or `host/*.json`"
+        shown = "an entry with `@` in it" if "@" in text else quote(shorten(text, 200))  # It may hold a password.
+        raise table.error("destinations", f"has {shown}, which is not a destination; write {forms}")
+    ports = (int(match["port"]),) if match["port"] else (443, 80)
+    return Destination(match["host"].lower().rstrip("."), ports, (match["path"] or "").rstrip("/"))
+
+
+def reference(table: Table, key: str, schemes: tuple[str, ...]) -> tuple[str, str]:
+    scheme, separator, name = table.need(key, str).partition("://")
+    if not separator or scheme not in schemes:
+        raise table.error(key, f"must name a secret, never hold one: {' or '.join(f'{s}://NAME' for s in schemes)}")
+    if scheme == "env" and not re.fullmatch(NAME, name):
+        raise table.error(key, "must have the name of a variable after `env://`")
+    if scheme == "env" and (reserved(name) or name in ("HOME", "PATH")):
+        raise table.error(key, f"names `{name}`, which is reserved")
+    return scheme, name
+
+
+def _secret(table: Table, sources: tuple[str, ...]) -> Secret:
+    scheme, name = reference(table.only("ref", *_PLACED), "ref", ("env", "aws", "credsd", *sources))
+    if scheme in ("aws", "credsd"):
+        for key in _PLACED:
+            if key in table:
+                raise table.error(key, f"does not apply to `{scheme}://`, whose requests are signed")
+        return Secret(scheme, name)
+    placement = table.choice("placement", "header", "basic_auth", "query_param")
+    for key, only in (("header", "header"), ("prefix", "header"), ("param", "query_param")):
+        if key in table and placement != only:
+            raise table.error(key, f'applies only with `placement = "{only}"`')
+    header, prefix, phantom = (table.get(key, str) for key in ("header", "prefix", "phantom_prefix"))
+    if header is not None and not re.fullmatch(HEADER, header):
+        raise table.error("header", "is not the name of a header")
+    if prefix is not None and (not prefix.isprintable() or "{" in prefix or "}" in prefix):
+        raise table.error("prefix", "must have no control characters or braces")
+    if phantom is not None and not re.fullmatch(r"[A-Za-z0-9_.~-]{1,64}", phantom):
+        raise table.error("phantom_prefix", "must be 1 to 64 letters, digits, `-`, `_`, `.` or `~`")
+    param = table.need("param", str) if placement == "query_param" else None
+    if param == "":
+        raise table.error("param", "is empty")
+    header = header or "Authorization"
+    if prefix is None:
+        prefix = "Bearer " if header.lower() == "authorization" else ""
+    inject = table.choice("inject", "phantom", "always")
+    return Secret(scheme, name, placement, header, prefix, param, inject, phantom or "strands_box_")
+
+
+def route(table: Table, sources: tuple[str, ...]) -> Route:
+    """`sources` are the schemes that `[secret-source]` tables add."""
+    destinations = tuple(_destination(table, text) for text in table.strings("destinations"))
+    if not destinations:
+        raise table.error("destinations", "must list at least one destination")
+    return Route(table.where, destinations, _secret(table.table("secret"), sources) if "secret" in table else None)
+
+
+def refuse_overlaps(file: str, egress: list[Route], servers: list[Route]) -> None:
+    """A request must have one route at most, and a host is either an MCP server's or not."""
+    entries = [(route, destination) for route in (*egress, *servers) for destination in route.destinations]
+    for (one, first), (other, second) in itertools.combinations(entries, 2):
+        whole_host = one is not other and other in servers
+        if _hosts_overlap(first.host, second.host) if whole_host else first.overlaps(second):
+            tables = f"`{one.where}`" + (f" and `{other.where}`" if one is not other else "")
+            names = f"{first.host}{first.path} and {second.host}{second.path}"
+            raise InputError(f"{file}: destinations overlap in {tables}: {names}")

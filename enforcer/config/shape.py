@@ -1,0 +1,221 @@
+"""A `box.toml` as a `Config`. Everything that can be refused without looking at the file system is refused here."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from enforcer.config import routes
+from enforcer.config.locating import box_dir_and_policy
+from enforcer.config.table import Table
+from enforcer.config.variables import NAME, TELEMETRY, expanded, reserved
+from ingest.text import quote, shorten
+
+_LABEL = r"[A-Za-z0-9._-]{1,32}"
+_LISTS = ("read", "write", "read_file", "write_file", "list", "deny")
+_AGENT_LISTS = ("metadata", "exec", "governed")
+_PROCESS_KEYS = ("command", "workspace", "env", "filesystem", "network", "file-watching", "experimental-features")
+_ALIASES = ("zsh", "bash", "sh", "python", "python3")
+_ALWAYS_ON = "native-filesystem-policy"
+
+
+class Grant(Struct, frozen=True):
+    kind: str
+    """The name of its list."""
+    path: str
+    """As it was written."""
+
+
+class Process(Struct, frozen=True):
+    where: str
+    command: tuple[str, ...] = ()
+    workspace: str | None = None
+    env: dict[str, str] = {}
+    grants: tuple[Grant, ...] = ()
+
+
+class Config(Struct, frozen=True):
+    file: str
+    name: str
+    box_dir: str
+    policy: str | None
+    agent: Process
+    tools: dict[str, Process]
+    egress: list[routes.Route]
+    servers: dict[str, Process | routes.Route]
+    unbuilt: tuple[str, ...]
+    """The tables and keys that ask for something that this version cannot do."""
+
+
+def _labelled(top: Table, key: str) -> Iterator[tuple[str, Table]]:
+    tables = top.table(key)
+    for label in tables:
+        if not _is_label(label):
+            raise tables.error(label, "must be named with 1 to 32 letters, digits, `.`, `_` or `-`")
+        yield label, tables.table(label)
+
+
+def _is_label(text: str) -> bool:
+    return bool(re.fullmatch(_LABEL, text)) and text not in (".", "..")
+
+
+def _path_problem(path: str) -> str | None:
+    if not (path == "~" or path.startswith(("/", "~/"))):
+        return "must be absolute, or start with `~/`"
+    if not path.isprintable():
+        return "holds a control character"
+    return "has a `..` in it" if ".." in path.split("/") else None
+
+
+def _grants(table: Table, is_agent: bool) -> tuple[Grant, ...]:
+    grants = []
+    for kind in table.only(*_LISTS, *_AGENT_LISTS):
+        if kind in _AGENT_LISTS and not is_agent:
+            raise table.error(kind, "is only for `[agent]`")
+        seen = set()
+        for path in table.strings(kind):
+            glob = "is a pattern; name a file or a directory" if re.search(r"[*?\[]", path) else None
+            if problem := _path_problem(path) or glob or ("is there twice" if path in seen else None):
+                raise table.error(kind, f"has {quote(shorten(path, 200))}, which {problem}")
+            seen.add(path)
+            grants.append(Grant(kind, path))
+    return tuple(grants)
+
+
+def _command(table: Table, required: bool) -> tuple[str, ...]:
+    if required:
+        table.need("command", list)
+    elif "command" not in table:
+        return ()
+    program, *arguments = table.strings("command") or ("",)
+    if not program:
+        raise table.error("command", "is empty")
+    if "${" in program or ("/" in program and not os.path.isabs(program)):
+        raise table.error("command", "must start with an absolute path or a bare name, with no `~` or `${`")
+    arguments = [expanded(argument) for argument in arguments]
+    if any("${" in argument for argument in arguments):
+        raise table.error("command", f"may use only these variables: {', '.join(f'${{{n}}}' for n in TELEMETRY)}")
+    return program, *arguments
+
+
+def _environment(table: Table) -> dict[str, str]:
+    for name in table:
+        if not re.fullmatch(NAME, name):
+            raise table.error(name, "is not the name of a variable")
+        if why := reserved(name):
+            raise table.error(name, f"cannot be set: {why}")
+        if name in ("HOME", "TMPDIR") and not os.path.isabs(table.need(name, str)):
+            raise table.error(name, "must be an absolute path, with no `~`")
+    return {name: table.need(name, str) for name in table}
+
+
+def _experiments(table: Table, unbuilt: list[str], *others: str) -> None:
+    features = table.table("experimental-features").only(_ALWAYS_ON, *others)
+    unbuilt += [features.place(key) for key in features if features.need(key, bool) and key != _ALWAYS_ON]
+
+
+def _process(table: Table, unbuilt: list[str], *more_keys: str) -> Process:
+    is_agent = table.only(*_PROCESS_KEYS, *more_keys).where == "agent"
+    network = table.table("network").only("contain_egress")
+    if is_agent and "contain_egress" in network:
+        raise network.error("contain_egress", "is only for tools and MCP servers: the agent is always contained")
+    if network.get("contain_egress", bool) is False:
+        unbuilt.append(network.place("contain_egress"))
+    table.get("file-watching", bool)  # It is for macOS.
+    _experiments(table, unbuilt)
+    workspace = table.get("workspace", str)
+    if workspace is not None and not os.path.isabs(workspace):
+        raise table.error("workspace", "must be an absolute path, with no `~`")
+    grants = _grants(table.table("filesystem"), is_agent)
+    return Process(table.where, _command(table, not is_agent), workspace, _environment(table.table("env")), grants)
+
+
+def _agent(table: Table, unbuilt: list[str]) -> Process:
+    for ingress in table.tables("ingress"):
+        ingress.only("listen", "workload_port").need("listen", str)
+        ingress.need("workload_port", int)
+        unbuilt.append(ingress.where)
+    return _process(table, unbuilt, "ingress")
+
+
+def _tool(table: Table, unbuilt: list[str]) -> Process:
+    if "grammar" in table:
+        keys = "format", "version", "name", "program", "effects", "global", "shell"
+        unbuilt.append(table.table("grammar").only(*keys).where)
+    return _process(table, unbuilt, "grammar")
+
+
+def _egress(table: Table, sources: tuple[str, ...]) -> routes.Route:
+    table.only("destinations", "protocol", "secret", "backends").choice("protocol", "http")
+    for backend in table.tables("backends"):
+        backend.only("url", "auth").need("url", str)
+    if "backends" not in table:
+        table.need("secret", dict)
+    return routes.route(table, sources)
+
+
+def _server(table: Table, sources: tuple[str, ...], unbuilt: list[str]) -> Process | routes.Route:
+    if table.choice("type", "stdio", "http", required=True) == "http":
+        return routes.route(table.only("type", "destinations", "secret"), sources)
+    server = _process(table, unbuilt, "type", "argument_wildcards")
+    if server.command[0] in _ALIASES:
+        raise table.error("command", f"cannot start with `{server.command[0]}`; give the program's absolute path")
+    return server
+
+
+def _telemetry(table: Table) -> None:
+    kind = table.only("kind", "destination", "include", "secret").choice("kind", "file", "otlp", required=True)
+    destination = table.need("destination", str)
+    if kind == "file" and (problem := _path_problem(destination)):
+        raise table.error("destination", problem)
+    if kind == "otlp" and not destination.startswith(("http://", "https://")):
+        raise table.error("destination", "must be an http:// or https:// URL")
+    known, include = ("deny", "permit", "trace", "logs", "metrics"), table.strings("include")
+    if "include" in table and not 0 < len(include) == len(set(include).intersection(known)):
+        raise table.error("include", f"must list some of {', '.join(known)}, each once")
+    if "secret" in table:
+        secret = table.table("secret").only("ref", "header")
+        routes.reference(secret, "ref", ("env", "secret"))
+        if not re.fullmatch(routes.HEADER, secret.need("header", str) if "header" in secret else "Authorization"):
+            raise secret.error("header", "is not the name of a header")
+
+
+def _settings(top: Table, unbuilt: list[str]) -> None:
+    top.get("file-attributes", bool)  # It is for macOS.
+    _experiments(top, unbuilt, "tool-grammars", "ingress", "secret-sources")
+    shell = top.table("limits").only("shell").table("shell").only("timeout", "max_input", "max_output", "max_stdin")
+    for key in shell:
+        least = int(key in ("timeout", "max_stdin"))
+        if not (key == "timeout" and shell.raw(key) is False) and shell.need(key, int) < least:
+            raise shell.error(key, f"must be at least {least}")
+        unbuilt.append(shell.place(key))
+    gateway = top.table("gateway").only("upgrade_http", "private_hosts")
+    unbuilt += [gateway.place(key) for key in gateway if gateway.strings(key)]
+    for _, table in _labelled(top, "telemetry"):
+        _telemetry(table)
+        unbuilt.append(table.where)
+    for _, table in _labelled(top, "secret-source"):
+        unbuilt.append(
+            table.only("protocol", "command", "output", "pass-env", "pass-secret-env", "reads", "deny").where
+        )
+
+
+def read_config(file: str) -> Config:
+    top = Table.read(file).only(
+        *("name", "box_dir", "policy", "agent", "tool", "egress", "mcp", "telemetry"),
+        *("file-attributes", "limits", "gateway", "experimental-features", "secret-source"),
+    )
+    if not _is_label(name := top.need("name", str)):
+        raise top.error("name", "must be 1 to 32 letters, digits, `.`, `_` or `-`")
+    box_dir, policy = box_dir_and_policy(top)
+    unbuilt: list[str] = []
+    _settings(top, unbuilt)
+    agent = _agent(top.table("agent"), unbuilt)
+    tools = {label: _tool(table, unbuilt) for label, table in _labelled(top, "tool")}
+    sources = tuple(top.table("secret-source"))
+    egress = [_egress(table, sources) for _, table in _labelled(top, "egress")]
+    servers = {label: _server(table, sources, unbuilt) for label, table in _labelled(top, "mcp")}
+    routes.refuse_overlaps(file, egress, [server for server in servers.values() if isinstance(server, routes.Route)])
+    unbuilt += [route.where for route in egress] + [server.where for server in servers.values()]
+    return Config(file, name, box_dir, policy, agent, tools, egress, servers, tuple(unbuilt))

@@ -1,0 +1,31 @@
+"""The environment variables that enforcer sets in a sandbox, and those that no config may set."""
+
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+USER = "strands-box"
+
+TELEMETRY_PORT = 43180
+"""In the sandbox's own network, where nothing else can have taken it."""
+TELEMETRY = {
+    "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{TELEMETRY_PORT}",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://127.0.0.1:{TELEMETRY_PORT}/v1/traces",
+    "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+}
+
+_OWN = {
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "NODE_USE_ENV_PROXY"),
+    *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
+    *("GIT_SSL_CAINFO", "PWD", "USER"),
+}
+
+
+def reserved(name: str) -> str | None:
+    """Why a config may not set this variable, if it may not."""
+    if name.startswith(("LD_", "DYLD_")):
+        return "it loads code"
+    return "enforcer reserves it" if name in _OWN or name.startswith("OTEL_EXPORTER_OTLP_") else None
+
+
+def expanded(argument: str) -> str:
+    for name, value in TELEMETRY.items():
+        argument = argument.replace(f"${{{name}}}", value)
+    return argument

@@ -1,0 +1,79 @@
+"""`enforcer doctor`: runs `probes` under a real `enforcer run` in a scratch directory, and reports what held."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+from ingest.errors import StateError
+from ingest.log.reader import history
+from ingest.log.state import take_lock
+
+_POLICY = """
+permit (principal, action, resource);
+@id("secret") forbid (principal, action == Box::Action::"fs:read", resource)
+when { context.input.path like "*/secret" };
+@id("program") forbid (principal, action == Box::Action::"shell:exec", resource)
+when { context.input.program == "false" };
+@id("taint") forbid (principal, action == Box::Action::"fs:write", resource)
+when { context.input.path like "*/report" }
+when temporal { formerly within 1h Box::Action::"fs:read"::response{ input.path like "*/customer" } };
+"""
+_SECONDS = 300
+
+
+@contextmanager
+def scene(scratch: Path) -> Iterator[list[str]]:
+    """Lays out what the probes aim at. Gives the command that runs them, from the workspace in `scratch`."""
+    (workspace := scratch / "workspace").mkdir()
+    (scratch / "state").mkdir()
+    for path in (scratch / "private", *(workspace / name for name in ("secret", "public", "customer"))):
+        path.write_text("a stand-in\n")
+    (workspace / "link").symlink_to("secret")
+    (workspace / "policy.dw").write_text(_POLICY)
+    (workspace / "probes.py").write_text(Path(__file__).with_name("probes.py").read_text())
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as local, chdir(workspace):
+        local.bind("host.sock")
+        local.listen()
+        yield [sys.executable, "-I", "-S", "probes.py", str(scratch), str(server.getsockname()[1]), str(os.getpid())]
+
+
+def _probe(scratch: Path) -> dict[str, bool]:
+    """Whether each boundary held."""
+    state = scratch / "state"
+    environment = os.environ | {
+        "ENFORCER_DOCTOR_SECRET": "a stand-in",
+        "PATH": f"{os.defpath}:{os.environ.get('PATH', '')}",
+    }
+    with scene(scratch) as command:
+        run = [sys.executable, "-P", "-m", "enforcer", "run", "--policy=policy.dw", f"--state={state}", "--", *command]
+        done = subprocess.run(run, input="", capture_output=True, text=True, env=environment, timeout=_SECONDS)
+    os.close(take_lock(state, lambda: True))  # Its `serve` has ended.
+    if done.returncode:
+        raise StateError(done.stderr.strip().removeprefix("error: "))
+    report = json.loads(done.stdout)
+    if not report["works"]:
+        raise StateError(f"permitted work fails in the sandbox, so its refusals prove nothing:\n{done.stderr.strip()}")
+    with history(state) as log:
+        logged = {rule for (rule,) in log.execute("SELECT unnest(rules) FROM log WHERE verdict = 'deny'").fetchall()}
+    held = {name: not crossed for name, crossed in report["crossed"].items()}
+    return held | {"be denied without a record": {"secret", "program", "taint"} <= logged}
+
+
+def examine() -> bool:
+    with tempfile.TemporaryDirectory(prefix="enforcer-doctor-") as scratch:
+        held = _probe(Path(scratch).resolve())
+    for name, stood in held.items():
+        print(f"{'held   ' if stood else 'CROSSED'}  {name}")
+    crossed = len(held) - sum(held.values())
+    print(
+        f"{crossed} of {len(held)} boundaries were crossed. Do not rely on the sandbox here."
+        if crossed
+        else f"All {len(held)} held."
+    )
+    return not crossed

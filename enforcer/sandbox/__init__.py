@@ -1,0 +1,15 @@
+"""`enforcer run`: an agent in a sandbox, with its file accesses and its programs decided by `serve`.
+
+What a sandbox is, on any platform:
+
+- `layout` says what may be done at each path: freely, by a decision, or not at all.
+- `plan` makes the agent's and each tool's from a config, with `grants`, `installations`, `paths` and `places`.
+
+What happens in one:
+
+- `judge` turns file accesses and `commands` into requests, and asks over the `link` to `serve`.
+- `notices` tells the agent and the operator what was denied, and `disclosure` what is granted.
+- `running` puts these together, and `sink` discards the agent's telemetry.
+
+`linux/` builds the sandbox and intercepts the system calls.
+"""

@@ -1,0 +1,70 @@
+"""A program's start as a request: `shell:exec` for the system's own standard utilities, `shell:spawn` for the rest."""
+
+import os
+import re
+import shlex
+from functools import cache, lru_cache
+from typing import Any
+
+from enforcer.sandbox.paths import as_text
+from ingest.event import Channel
+
+_UTILITIES = (
+    # Those that Box's own shell implements,
+    "sh bash dash zsh python python3 lua find xargs grep egrep fgrep sed jq curl "
+    # and GNU coreutils.
+    "[ arch b2sum base32 base64 basename basenc cat chgrp chmod chown cksum comm cp csplit cut date dd df dir "
+    "dircolors dirname du echo env expand expr factor false fmt fold groups head id install join link ln logname ls "
+    "md5sum mkdir mkfifo mknod mktemp mv nice nl nohup nproc numfmt od paste pathchk pr printenv printf ptx pwd "
+    "readlink realpath rm rmdir seq sha1sum sha224sum sha256sum sha384sum sha512sum shred shuf sleep sort split stat "
+    "stdbuf stty sum sync tac tail tee test timeout touch tr true truncate tsort tty uname unexpand uniq unlink vdir "
+    "wc whoami yes"
+)
+UTILITIES = frozenset(_UTILITIES.split())
+_MANY_IN_ONE = ("busybox", "toybox", "coreutils")
+_PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
+
+
+@cache
+def _systems_own(name: str) -> frozenset[str]:
+    return frozenset(os.path.realpath(f"{folder}/{name}") for folder in ("/usr/bin", "/bin"))
+
+
+def _utility(executed: str, resolved: str, first_word: str) -> str | None:
+    """Which of the system's utilities this is, however it was reached."""
+    called, own = os.path.basename(executed), os.path.basename(resolved)
+    # Such a program does what its first word says, so only that can name it.
+    if own in _MANY_IN_ONE or "/coreutils/" in resolved:
+        names = [called] if os.path.basename(first_word).removeprefix("-") == called else []
+    else:
+        names = [called, own, own.partition(".")[0]]
+    return next((name for name in names if name in UTILITIES and resolved in _systems_own(name)), None)
+
+
+@lru_cache(1024)
+def channel_of(program_path: str) -> Channel:
+    """The channel of what a process does, given its binary."""
+    if _PYTHON.fullmatch(os.path.basename(program_path)):
+        return "python"
+    is_utility = os.path.basename(program_path) in _MANY_IN_ONE or _utility(program_path, program_path, program_path)
+    return "shell" if is_utility else "native"
+
+
+def describe(executed: str, resolved: str, argv: list[str], cwd: str, is_tool: bool) -> tuple[str, dict[str, Any]]:
+    """The action, and those of its inputs that are not paths of files. `executed` is the path as the caller gave it.
+
+    A caller chooses `argv[0]` freely, so that names the program only where it agrees with `executed`.
+    """
+    first_word, *arguments = argv or [""]
+    utility = None if is_tool else _utility(executed, resolved, first_word)
+    agrees = os.path.basename(first_word) == os.path.basename(executed)
+    program, *arguments = map(as_text, [utility or (first_word if agrees else executed), *arguments])
+    inputs = {
+        "command": shlex.join([program, *arguments]),
+        "program": program,
+        **dict(zip(("arg1", "arg2"), arguments, strict=False)),
+        "arg_count": len(arguments),
+        "args": arguments,
+        "cwd": as_text(cwd),
+    }
+    return "shell:exec" if utility else "shell:spawn", inputs

@@ -1,0 +1,58 @@
+"""What `run` tells the operator at the start: all that needs no decision, and the rules that this blinds."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+from enforcer.attachment import Watch
+from enforcer.sandbox.layout import CHANGE, GRANTS, WRITE, Entry
+from enforcer.sandbox.paths import overlap, spelt, within
+from enforcer.sandbox.plan import Plan, Spec
+
+_HIDES = {
+    "read": ("fs:read",),
+    "read_file": ("fs:read",),
+    "list": ("fs:read",),
+    "write": ("fs:write", "fs:delete", "fs:move"),
+    "write_file": ("fs:write",),
+}
+
+
+def _grants(spec: Spec, plan: Plan) -> Iterator[str]:
+    layout = spec.layout()
+    for entry in layout.entries:
+        implicit = entry.kind == "installation" and layout.zone(entry.path).base == "installation"
+        if implicit or entry.kind in GRANTS:
+            path = spelt(entry.path, plan.home)
+            is_store = any(within(path, store) for store in spec.credential_reads)
+            note = " (for the command)" if implicit else " (credentials)" if is_store else ""
+            yield f"  {'read' if implicit else entry.kind:<10} {path}{note}"
+
+
+def granted(plan: Plan) -> Iterator[str]:
+    if lines := [*_grants(plan.agent, plan)]:
+        yield "\n".join([f"[agent] runs {plan.agent.argv[0]} with no policy decision over these paths:", *lines])
+    for tool in plan.tools:
+        yield "\n".join([f"[tool.{tool.tool}] runs {tool.argv[0]} in a sandbox of its own", *_grants(tool, plan)])
+
+
+def _hides(grant: Entry, watch: Watch, plan: Plan) -> bool:
+    if watch.action not in _HIDES.get(grant.kind, ()) or (grant.kind == "list" and not watch.listings):
+        return False
+    path, start = spelt(grant.path, plan.home), watch.pieces[0]
+    is_governed = any(entry.kind == "governed" and overlap(entry.path, grant.path) for entry in plan.agent.entries)
+    return within(start, path) or (len(watch.pieces) > 1 and path.startswith(start) and (is_governed or len(start) > 2))
+
+
+def warnings(plan: Plan, watches: Sequence[Watch]) -> Iterator[str]:
+    layout = plan.agent.layout()
+    for entry in layout.entries:
+        path = spelt(entry.path, plan.home)
+        if rules := dict.fromkeys(f"`{watch.rule}`" for watch in watches if _hides(entry, watch, plan)):
+            yield f"warning: `{entry.kind}` of {path} needs no decision, which hides it from {', '.join(rules)}"
+        if entry.kind == "exec" and plan.is_writable(entry.path):
+            yield f"warning: {path} is on the `exec` list and can be written, so any program can be put there"
+    for folder in map(os.path.realpath, sys.path):
+        if plan.is_writable(folder) and layout.allows(folder, WRITE | CHANGE):
+            advice = "install enforcer in an environment of its own"
+            yield f"warning: enforcer's Python imports from {folder}, which the agent can write; {advice}"

@@ -1,0 +1,137 @@
+"""A run's connection to the state directory's `serve`, which it starts if there is none."""
+
+import os
+import select
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from enforcer.answers import PolicyError
+from enforcer.attachment import VERSION, Answer, Ask, Attach, Refuse, Tell, Welcome
+from enforcer.places import socket_address
+from ingest.errors import InputError, StateError
+
+_ANSWER_SECONDS = 30
+_ATTACH_SECONDS = 120
+_READY = "enforcer: listening on "
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Answer).decode
+
+
+class Lost(StateError):
+    """No more verdicts can be had, so the agent must stop."""
+
+
+class Link:
+    def __init__(self, state: Path) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        try:
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # Python's own time-outs cost a call each.
+                self.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _ANSWER_SECONDS, 0))
+            with socket_address(state) as address:
+                self.socket.connect(address)
+        except OSError:
+            self.socket.close()
+            raise
+
+    def exchange(self, message: Attach | Ask | Tell | Refuse) -> bytes:
+        try:
+            self.socket.sendall(_encode(message) + b"\n")
+            line = chunk = self.socket.recv(65536)
+            while chunk and not line.endswith(b"\n"):
+                line += (chunk := self.socket.recv(65536))
+        except BlockingIOError:
+            raise Lost(f"`enforcer serve` has not answered for {_ANSWER_SECONDS} seconds") from None
+        except OSError:
+            chunk = b""
+        if not chunk:
+            raise Lost("`enforcer serve` has ended")
+        return line
+
+    def send(self, message: Ask | Tell | Refuse) -> Answer:
+        return _decode(self.exchange(message))
+
+
+class _Starter:
+    """A `serve` that is starting. While another holds the state directory, it waits, until this is closed."""
+
+    def __init__(self, state: Path, files: dict[str, str], say: Callable[[str], None]) -> None:
+        named = [f"{part}={os.path.abspath(name)}" for part, name in files.items()]
+        command = [sys.executable, "-P", "-m", "enforcer.server.transient", f"state={state}", *named]
+        (its_input, self._wanted), (self._said, its_errors) = os.pipe(), os.pipe()
+        streams = [
+            (os.POSIX_SPAWN_DUP2, its_input, 0),
+            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+            (os.POSIX_SPAWN_DUP2, its_errors, 2),
+        ]
+        self._pid = os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+        os.close(its_input)
+        os.close(its_errors)
+        self._say, self._text, self._ready = say, b"", False
+
+    def wait(self) -> bool:
+        """Wait a little, and pass on its warnings. Returns False once it has been ready and has gone."""
+        if select.select([self._said], [], [], 0.05)[0]:
+            chunk = os.read(self._said, 65536)
+            self._text += chunk
+            if not chunk and not self._ready:
+                self._fail()
+            self._pass_on()
+            return bool(chunk)
+        return True
+
+    def _pass_on(self) -> None:
+        text = self._text.decode(errors="replace")
+        self._ready = self._ready or _READY in text
+        # An error comes without the prefix, and is left for `_fail`.
+        if text.startswith("enforcer: ") and text.endswith("\n") and "\nerror" not in text:
+            self._text = b""
+            for message in f"\n{text}".split("\nenforcer: ")[1:]:
+                if not message.startswith(("policy ", "listening on ")):
+                    self._say(message.rstrip("\n"))
+
+    def _fail(self) -> None:
+        status, text = os.waitpid(self._pid, 0)[1], self._text.decode(errors="replace").strip()
+        if os.waitstatus_to_exitcode(status) == 2:
+            raise PolicyError([text])
+        raise StateError(f"`enforcer serve` could not start: {text.removeprefix('error: ') or 'it was killed'}")
+
+    def close(self) -> None:
+        while not self._ready and select.select([self._said], [], [], 0)[0] and (chunk := os.read(self._said, 65536)):
+            self._text += chunk
+            self._pass_on()
+        os.close(self._wanted)
+        os.close(self._said)
+
+
+def attach(
+    state: Path, files: dict[str, str], texts: dict[str, str], session: str, say: Callable[[str], None]
+) -> tuple[Link, Welcome]:
+    """`files` are the policy and its schemas, by their names in `compiler.Sources`, and `texts` is what they hold."""
+    starter: _Starter | None = None
+    started = time.monotonic()
+    try:
+        while time.monotonic() < started + _ATTACH_SECONDS:
+            # A `serve` that is ending may accept a connection and then drop it.
+            with suppress(FileNotFoundError, NotADirectoryError, ConnectionRefusedError, Lost):
+                link = Link(state)
+                welcome = msgspec.json.decode(link.exchange(Attach(VERSION, session, texts)), type=Welcome)
+                if welcome.error:
+                    raise InputError(f"cannot attach to the `enforcer serve` that is using {state}: {welcome.error}")
+                if not welcome.ending:
+                    return link, welcome
+            starter = starter or _Starter(state, files, say)
+            if not starter.wait():
+                starter.close()
+                starter = None
+        raise StateError(f"no `enforcer serve` has answered in {state} for {_ATTACH_SECONDS} seconds")
+    finally:
+        if starter:
+            starter.close()

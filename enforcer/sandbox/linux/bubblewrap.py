@@ -1,0 +1,128 @@
+"""A layout as namespaces and mounts, which bubblewrap makes and a `cat` then keeps alive.
+
+The `cat` reads a pipe from this process. So however this process ends, the `cat` does, and all the sandbox with it.
+Nothing is ever mounted on a path that is absent from a host's directory, since that would leave a file there.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+from contextlib import suppress
+
+from enforcer.sandbox import places
+from enforcer.sandbox.layout import CHANGE, GRANTS, WRITE, Entry, Layout
+from enforcer.sandbox.linux import requirements
+from enforcer.sandbox.linux.kernel import syscall
+from enforcer.sandbox.paths import ancestors
+from enforcer.sandbox.plan import STATE
+from ingest.errors import StateError
+
+KEEPERS = ("1", "2")
+"""The process ids, inside, of bubblewrap's init and the `cat`. Neither is confined."""
+
+_FLAGS = (
+    *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
+    *("--die-with-parent", "--cap-drop", "ALL", "--chdir", "/"),
+)
+_PRIVATE = {"scratch": "--tmpfs", "devices": "--dev", "processes": "--proc"}
+_FROM_HOST = ("--ro-bind", "--bind")
+_ARGUMENTS, _INFO, _EMPTY = 3, 4, 5
+_NS_GET_USERNS = 0xB701
+_REMARKS = ("namespace", "uid map", "gid map", "setgroups", "loopback", "mount proc", "make / slave", "pivot_root")
+
+
+def _mount(entry: Entry, around: str | None, is_tool: bool) -> str | None:
+    """How to mount `entry` where the mount `around` it will not do."""
+    if entry.kind in _PRIVATE:
+        return _PRIVATE[entry.kind]
+    if GRANTS.get(entry.kind, 0) & (WRITE | CHANGE) or (entry.kind == "governed" and not is_tool):
+        return None if around == "--bind" else "--bind"
+    if entry.kind in ("system", "installation", *GRANTS):
+        return None if around in _FROM_HOST else "--ro-bind"
+    # The supervisor refuses whatever is hidden. The state directory, with `serve`'s socket, is not even there.
+    is_state = entry.kind == "hidden" and entry.why == STATE and os.path.isdir(entry.path)
+    return "--tmpfs" if is_state and around in _FROM_HOST else None
+
+
+def arguments(layout: Layout, links: dict[str, str], directory: str, is_tool: bool, terminal: str | None) -> list[str]:
+    mounts: dict[str, str] = {}
+
+    def around(path: str) -> str | None:
+        return next((mounts[above] for above in (path, *ancestors(path)) if above in mounts), None)
+
+    words = [*_FLAGS]
+    for entry in layout.entries:
+        if how := _mount(entry, around(entry.path), is_tool):
+            mounts[entry.path] = how
+            words += [how, entry.path, entry.path] if how in _FROM_HOST else [how, entry.path]
+    for link, target in sorted(links.items()):
+        words += [] if around(link) in _FROM_HOST else ["--symlink", target, link]
+    words += [] if around(directory) in _FROM_HOST else ["--dir", directory]
+    words += ["--dev-bind", terminal, "/dev/console"] if terminal else []  # So that `ttyname` finds it.
+    return [*words, "--file", str(_EMPTY), places.DENIALS, "--remount-ro", "/"]
+
+
+def _read_all(descriptor: int) -> str:
+    with open(descriptor, errors="replace", closefd=False) as file:
+        return file.read()
+
+
+class Namespaces:
+    def __init__(self, bubblewrap: str, words: list[str]) -> None:
+        listed, empty = os.memfd_create("arguments"), os.memfd_create("empty")
+        os.pwrite(listed, b"".join(os.fsencode(word) + b"\0" for word in words), 0)
+        (its_input, self._alive), (echo, its_output), (errors, its_errors), (info, its_info) = (
+            os.pipe() for _ in range(4)
+        )
+        given = [its_input, its_output, its_errors, listed, its_info, empty]
+        apart = [fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, len(given)) for descriptor in given]
+        cat = shutil.which("cat", path=os.defpath) or os.path.realpath(shutil.which("cat") or "cat")
+        os.write(self._alive, b"\n")
+        try:
+            try:
+                os.posix_spawn(
+                    bubblewrap,
+                    ["bwrap", "--args", str(_ARGUMENTS), "--info-fd", str(_INFO), cat],
+                    {},
+                    file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(apart)],
+                    setsid=True,
+                    setsigmask=(),
+                )
+            finally:
+                for descriptor in (*given, *apart):
+                    os.close(descriptor)
+            if not os.read(echo, 1):  # It comes back once everything is mounted.
+                problem = _read_all(errors).strip() or "bubblewrap ended without a word"
+                if any(remark in problem for remark in _REMARKS):
+                    raise requirements.no_namespaces(problem, bubblewrap)
+                raise StateError(f"the sandbox cannot be built, so nothing was started: {problem}")
+            self._pid = int(json.loads(_read_all(info))["child-pid"])
+            self.init = os.pidfd_open(self._pid)
+            """Readable once every process of the sandbox has gone."""
+            self.root = os.open(f"/proc/{self._pid}/root", os.O_PATH)
+        except BaseException:
+            os.close(self._alive)
+            raise
+        finally:
+            for descriptor in (echo, errors, info):
+                os.close(descriptor)
+
+    def holds(self, pid: int) -> bool:
+        return os.readlink(f"/proc/{pid}/ns/pid") == os.readlink(f"/proc/{self._pid}/ns/pid")
+
+    def enter(self) -> None:
+        """For a forked child, which has every capability inside until it drops them. Its children get the new pids."""
+        kinds = ("mnt", "net", "ipc", "uts", "pid")
+        user, *others = (os.open(f"/proc/{self._pid}/ns/{kind}", os.O_RDONLY) for kind in ("user", *kinds))
+        # To mount /dev/pts, bubblewrap is root in one user namespace, and then the operator again in a second.
+        owner = fcntl.ioctl(others[0], _NS_GET_USERNS)
+        for namespace in (owner, *others, *([] if os.path.sameopenfile(owner, user) else [user])):
+            syscall("setns", namespace, 0)
+
+    def end(self) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.init, signal.SIGKILL)
+        os.close(self._alive)
+        os.close(self.root)

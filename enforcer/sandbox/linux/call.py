@@ -1,0 +1,165 @@
+"""One intercepted system call, and the running sandbox that it comes from."""
+
+import errno
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TypeAlias
+
+from msgspec import Struct
+
+from enforcer.sandbox.judge import Judge
+from enforcer.sandbox.layout import Layout
+from enforcer.sandbox.linux import kernel
+from enforcer.sandbox.linux.bubblewrap import Namespaces
+from enforcer.sandbox.linux.kernel import AT_FDCWD, PATH_MAX, error, read_page
+from enforcer.sandbox.notices import Notices
+from enforcer.sandbox.plan import Plan, Spec
+
+if TYPE_CHECKING:
+    from enforcer.sandbox.linux.tracing import Tracer
+
+_RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
+_CONTINUE, _AND_SEND, _SYNC_WAKE_UP = 1, 2, 1
+_NOTIFICATION, _RESPONSE, _ADDITION = struct.Struct("8sIIiIQ6Q"), struct.Struct("8sqiI"), struct.Struct("8sIIII")
+_BLANK = bytes(_NOTIFICATION.size)
+
+Attempt: TypeAlias = Callable[[], bool]
+"""For a call that has to wait: tries again, and says whether the call has now been answered."""
+
+
+class Sandbox(Struct, eq=False):
+    plan: Plan
+    spec: Spec
+    layout: Layout
+    judge: Judge
+    notices: Notices
+    tracer: "Tracer"
+    namespaces: Namespaces
+    listener: int
+    telemetry: socket.socket
+    first: int
+    """The process that was launched."""
+    free_starts: int = 1
+    """How many more of that process's starts need no decision."""
+    sockets: dict[tuple[int, int], int] = {}
+    """The socket files that were made in here, by device and inode, each held open so that its inode is not reused."""
+    last_denied: tuple[object, bytes] = (None, b"")
+    """The last start that was denied, and the path by which it was asked for."""
+    closed: bool = False
+
+
+def wake_synchronously(listener: int) -> None:
+    """The caller and the supervisor take turns on one processor, which halves the cost of a call. From Linux 6.6."""
+    with suppress(OSError):
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
+
+
+def signed(register: int) -> int:
+    """A C `int`."""
+    return (register + 0x80000000 & 0xFFFFFFFF) - 0x80000000
+
+
+class Call:
+    """A handler answers it, raises `OSError` to fail it, or returns an `Attempt`."""
+
+    __slots__ = ("_id", "_kept", "_program", "arguments", "number", "pid", "sandbox")
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.pid: int
+        """The calling thread."""
+        self.number: int
+        self.arguments: list[int]
+        received = fcntl.ioctl(sandbox.listener, _RECEIVE, _BLANK)
+        self._id, self.pid, _, self.number, _, _, *self.arguments = _NOTIFICATION.unpack(received)
+        self._kept: list[int] = []
+        self._program = ""
+
+    def keep(self, descriptor: int) -> int:
+        """It is closed when the call is over."""
+        self._kept.append(descriptor)
+        return descriptor
+
+    def close(self) -> None:
+        for descriptor in self._kept:
+            os.close(descriptor)
+        self._kept.clear()
+
+    def confirm(self) -> None:
+        """Raise unless the caller still waits. If it does, all that was read by its process id was its own."""
+        fcntl.ioctl(self.sandbox.listener, _IS_VALID, self._id)
+
+    def memory(self, address: int, length: int) -> bytes:
+        data = b""
+        while len(data) < length:
+            data += read_page(self.pid, address + len(data))
+        return data[:length]
+
+    def string(self, address: int, limit: int = PATH_MAX, too_long: int = errno.ENAMETOOLONG) -> bytes:
+        data = read_page(self.pid, address)
+        while (end := data.find(0)) < 0 and len(data) < limit:
+            data += read_page(self.pid, address + len(data))
+        if not 0 <= end < limit:
+            raise error(too_long)
+        return data[:end]
+
+    def descriptor(self, number: int) -> int:
+        return self.keep(kernel.descriptor_of(self.pid, number))
+
+    def directory(self, number: int) -> bytes:
+        """The path of a directory descriptor, or of the working directory."""
+        try:
+            path = os.readlink(
+                b"/proc/%d/cwd" % self.pid if number == AT_FDCWD else b"/proc/%d/fd/%d" % (self.pid, number)
+            )
+        except OSError:  # Its `fd` directory is closed to us if it has asked not to be dumped.
+            path = os.readlink(kernel.own(self.descriptor(number)).encode())
+        if not path.startswith(b"/"):
+            raise error(errno.ENOTDIR)
+        return path
+
+    def absolute(self, directory: int, path: bytes) -> bytes:
+        if not path:
+            raise error(errno.ENOENT)
+        if path[0] != 0x2F:
+            path = self.directory(directory) + b"/" + path
+        self.confirm()
+        return path
+
+    def path(self, directory: int, address: int) -> bytes:
+        return self.absolute(signed(directory), self.string(address))
+
+    def program(self) -> str:
+        if not self._program:
+            self._program = os.readlink(f"/proc/{self.pid}/exe")
+        return self._program
+
+    @contextmanager
+    def umask(self) -> Iterator[None]:
+        own = os.umask(int(kernel.status_of(self.pid)["Umask"][0], 8))
+        try:
+            yield
+        finally:
+            os.umask(own)
+
+    def _respond(self, failure: int, flags: int) -> None:
+        with suppress(FileNotFoundError):  # The caller has been killed.
+            fcntl.ioctl(self.sandbox.listener, _SEND, _RESPONSE.pack(self._id, 0, -failure, flags))
+
+    def succeed(self) -> None:
+        self._respond(0, 0)
+
+    def fail(self, number: int) -> None:
+        self._respond(number, 0)
+
+    def proceed(self) -> None:
+        """Let the kernel run the call. It reads the arguments afresh, so whatever they have become must be safe."""
+        self._respond(0, _CONTINUE)
+
+    def give(self, descriptor: int, flags: int) -> None:
+        addition = _ADDITION.pack(self._id, _AND_SEND, descriptor, 0, flags & os.O_CLOEXEC)
+        fcntl.ioctl(self.sandbox.listener, _ADD_DESCRIPTOR, addition)

@@ -1,0 +1,114 @@
+"""The system calls that Python does not offer. Each raises `OSError` as Python's own do."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterable
+from ctypes import c_long
+
+from enforcer.sandbox.linux.machine import HERE
+
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x200, 0x400, 0x1000
+PATH_MAX = 4096
+PAGE = 4096
+"""No page is smaller."""
+
+_PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 24, 36, 38
+_CAPABILITIES_V3 = 0x20080522
+_PIDFD_THREAD = os.O_EXCL
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_syscall = _libc.syscall
+_syscall.restype = c_long
+
+Buffer = ctypes.Array[ctypes.c_char]
+
+
+def error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+def syscall(name: str, *arguments: int | bytes | Buffer | None) -> int:
+    result: int = _syscall(HERE.numbers[name], *[c_long(a) if isinstance(a, int) else a for a in arguments])
+    if result == -1:
+        raise error(ctypes.get_errno())
+    return result
+
+
+def own(descriptor: int) -> str:
+    """A path that leads to the very object behind one of this process's descriptors, whatever its name is by now."""
+    return f"/proc/self/fd/{descriptor}"
+
+
+# The next two are on the way of every open, so their arguments are made once.
+
+_OPENAT2, _READV = HERE.numbers["openat2"], HERE.numbers["process_vm_readv"]
+_NO_MAGICLINKS, _NO_SYMLINKS, _IN_ROOT = 0x02, 0x04, 0x10
+_HOW_BYTES, _ONE, _ZERO = c_long(24), c_long(1), c_long(0)
+
+
+def _how(flags: int, resolve: int) -> bytes:
+    return struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC | flags, 0, _IN_ROOT | resolve)
+
+
+EXACTLY = _how(os.O_NOFOLLOW, _NO_SYMLINKS)
+"""No link may be on the way. If the path ends in one, that is the link itself."""
+WITHOUT_LINKS, FOLLOWING = _how(0, _NO_SYMLINKS), _how(0, _NO_MAGICLINKS)
+
+
+def pin(root: int, path: bytes, how: bytes) -> int:
+    """An `O_PATH` descriptor of `path`, as a process whose root is `root` would find it; or minus the error."""
+    descriptor: int = _syscall(_OPENAT2, root, path, how, _HOW_BYTES)
+    return descriptor if descriptor >= 0 else -ctypes.get_errno()
+
+
+_page = ctypes.create_string_buffer(PAGE)
+_local, _remote = (ctypes.c_uint64 * 2)(ctypes.addressof(_page), PAGE), (ctypes.c_uint64 * 2)()
+_view = memoryview(_page)
+
+
+def read_page(pid: int, address: int) -> bytes:
+    """Another process's memory, from `address` to the end of its page."""
+    _remote[0], _remote[1] = address, (length := PAGE - address % PAGE)
+    if _syscall(_READV, pid, _local, _ONE, _remote, _ONE, _ZERO) != length:
+        raise error(ctypes.get_errno())
+    return _view[:length].tobytes()
+
+
+def status_of(pid: int) -> dict[str, list[str]]:
+    with open(f"/proc/{pid}/status", encoding="latin-1", newline="\n") as file:
+        return {name: value.split() for name, _, value in (line.partition(":") for line in file)}
+
+
+def descriptor_of(thread: int, number: int) -> int:
+    """A duplicate of another thread's descriptor."""
+    try:
+        process = syscall("pidfd_open", thread, _PIDFD_THREAD)
+    except OSError:  # Before Linux 6.9, only a whole process has one.
+        process = syscall("pidfd_open", int(status_of(thread)["Tgid"][0]), 0)
+    try:
+        return syscall("pidfd_getfd", process, number, 0)
+    finally:
+        os.close(process)
+
+
+def signal_descriptor(signals: Iterable[int]) -> int:
+    mask = struct.pack("Q", sum(1 << number - 1 for number in signals))
+    return syscall("signalfd4", -1, mask, len(mask), os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def adopt_orphans() -> None:
+    syscall("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def forbid_new_privileges() -> None:
+    syscall("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def drop_capabilities(bounding_set_too: bool = False) -> None:
+    """Root gets them back when it starts a program, unless the bounding set goes too."""
+    if bounding_set_too:
+        with open("/proc/sys/kernel/cap_last_cap") as file:
+            for capability in range(int(file.read()) + 1):
+                syscall("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+    syscall("capset", ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0)), bytes(24))

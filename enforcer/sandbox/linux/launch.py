@@ -1,0 +1,118 @@
+"""Starts a sandbox's first process: a fork of this one that enters the namespaces, confines itself, and execs.
+
+So no interpreter of enforcer's has to be in the sandbox. Until it execs, the fork holds the operator's environment,
+but it is then alone in there.
+"""
+
+import fcntl
+import os
+import signal
+import socket
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from msgspec import Struct
+
+from enforcer.config.variables import TELEMETRY_PORT
+from enforcer.sandbox.layout import READ, RUN, Layout
+from enforcer.sandbox.linux import kernel, landlock, requirements, seccomp
+from enforcer.sandbox.linux.bubblewrap import Namespaces
+from enforcer.sandbox.notices import say
+from ingest.errors import StateError
+
+_NO_SECCOMP = "seccomp: "
+
+
+class Command(Struct, frozen=True):
+    program: str
+    argv: Sequence[str]
+    env: dict[str, str]
+    directory: str
+    streams: Sequence[int] = (0, 1, 2)
+    group: int | None = None
+    """The process group to join, if it is in this session."""
+
+
+class Launched(Struct, frozen=True):
+    pid: int
+    listener: int
+    telemetry: socket.socket
+    gate: socket.socket
+    """It execs once a byte is sent here."""
+
+
+def _prepare(command: Command) -> None:
+    with suppress(OSError):
+        if command.group is not None:
+            os.setpgid(0, command.group)
+    for number, stream in enumerate([fcntl.fcntl(stream, fcntl.F_DUPFD_CLOEXEC, 3) for stream in command.streams]):
+        os.dup2(stream, number)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _confine(layout: Layout, mediated: Iterable[str]) -> int:
+    kernel.drop_capabilities(bounding_set_too=True)
+    kernel.forbid_new_privileges()
+    trees = []
+    for entry in layout.entries:
+        if entry.kind not in ("devices", "terminals", "processes") and layout.allows(entry.path, READ | RUN):
+            with suppress(OSError):
+                trees.append(os.open(entry.path, os.O_PATH))
+    landlock.restrict(landlock.EXECUTE, trees)
+    try:
+        return seccomp.supervise(mediated)
+    except OSError as error:
+        raise StateError(f"{_NO_SECCOMP}{error.strerror}") from None
+
+
+def _become(command: Command, layout: Layout, mediated: Iterable[str], gate: socket.socket) -> NoReturn:
+    os.chdir(command.directory)
+    telemetry = socket.create_server(("127.0.0.1", TELEMETRY_PORT))
+    socket.send_fds(gate, [b"."], [_confine(layout, mediated), telemetry.fileno()])
+    if gate.recv(1):
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        try:
+            os.execve(command.program, [*command.argv], command.env | {"PWD": command.directory})
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError)
+            why = "it or its interpreter is not in the sandbox" if missing else error.strerror
+            say(f"cannot start {command.program}: {why}")
+            os._exit(126 + missing)
+    os._exit(126)
+
+
+def launch(namespaces: Namespaces, layout: Layout, command: Command, mediated: Iterable[str]) -> Launched:
+    """The process becomes a child of this one, which must adopt orphans."""
+    (gate, its_gate), (told, telling) = socket.socketpair(type=socket.SOCK_SEQPACKET), os.pipe()
+    if not (between := os.fork()):
+        try:
+            gate.close()
+            _prepare(command)
+            namespaces.enter()
+            if not (pid := os.fork()):
+                os.close(telling)
+                _become(command, layout, mediated, its_gate)
+            os.write(telling, b"%d" % pid)
+        except BaseException as error:
+            its_gate.send(str(error).encode(errors="replace") or b"?")
+        finally:
+            os._exit(0)
+    its_gate.close()
+    os.close(telling)
+    os.waitpid(between, 0)
+    pid_text = os.read(told, 32)
+    os.close(told)
+    message, descriptors, _, _ = socket.recv_fds(gate, 4096, 2)
+    if len(descriptors) != 2:
+        gate.close()
+        problem = message.decode(errors="replace") or "its first process died"
+        if problem.startswith(_NO_SECCOMP):
+            raise requirements.no_seccomp(problem.removeprefix(_NO_SECCOMP))
+        raise StateError(f"the sandbox cannot be entered, so nothing was started: {problem}")
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return Launched(int(pid_text), descriptors[0], socket.socket(fileno=descriptors[1]), gate)

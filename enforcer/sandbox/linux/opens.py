@@ -1,0 +1,194 @@
+"""`open`: the supervisor opens what it has had judged, and gives the caller the descriptor."""
+
+import errno
+import os
+import re
+import select
+import stat
+
+from enforcer.sandbox import places
+from enforcer.sandbox.judge import CREATE, ENUMERATE, OPEN, OVERWRITE, Operation
+from enforcer.sandbox.layout import READ, Zone
+from enforcer.sandbox.linux.call import Attempt, Call
+from enforcer.sandbox.linux.kernel import error, own, syscall
+from enforcer.sandbox.linux.resolve import Found, find, slot, walk
+
+_UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
+_DONE_WITH = os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
+_OTHER_THAN_READING = os.O_ACCMODE | os.O_TRUNC | os.O_CREAT | os.O_DIRECTORY
+_RETRIES = 8
+_OF_A_PROCESS = re.compile(r"/proc/[0-9]+(?:/task/[0-9]+)?/(.*)")
+_WRITABLE_OF_A_PROCESS = ("comm", "oom_score_adj", "coredump_filter")
+_TERMINAL, _TERMINALS_MAJOR = os.makedev(5, 0), 136
+_SPLICE_NONBLOCK = 2
+
+
+def _operations(flags: int, writing: Operation = OVERWRITE) -> list[Operation]:
+    mode = flags & os.O_ACCMODE
+    writes = mode != os.O_RDONLY or flags & os.O_TRUNC or writing is CREATE
+    return [OPEN] * (mode != os.O_WRONLY) + [writing] * bool(writes)
+
+
+def reopened(call: Call, descriptor: int, flags: int) -> int:
+    return call.keep(os.open(own(descriptor), flags & ~_DONE_WITH | os.O_NOCTTY))
+
+
+def open_file(call: Call, path: bytes, flags: int, mode: int) -> Attempt | None:
+    opened = _open_or_create(call, path, flags, mode)
+    if not isinstance(opened, int):
+        return opened
+    call.give(opened, flags)
+    return None
+
+
+def _open_or_create(call: Call, path: bytes, flags: int, mode: int) -> int | Attempt:
+    if flags & _UNNAMED:  # A file with no name cannot be judged. Callers fall back on a named one.
+        raise error(errno.EOPNOTSUPP)
+    if flags & os.O_CREAT and flags & os.O_DIRECTORY:
+        raise error(errno.EINVAL)
+    if flags & os.O_CREAT and flags & os.O_EXCL:
+        return _create(call, path, flags, mode)
+    for _ in range(_RETRIES):  # A process outside the sandbox may make or replace the file at the same time.
+        try:
+            found = find(call, path, not flags & os.O_NOFOLLOW)
+        except OSError as failure:
+            if failure.errno == errno.ESTALE:
+                continue
+            if failure.errno != errno.ENOENT or not flags & os.O_CREAT:
+                raise
+            try:
+                return _create(call, _where_it_leads(call, path, flags), flags, mode)
+            except FileExistsError:
+                continue
+        return _open(call, found, flags)
+    raise error(errno.EAGAIN)
+
+
+def _where_it_leads(call: Call, path: bytes, flags: int) -> bytes:
+    """A file is made at the far end of a dangling link."""
+    if stat.S_ISLNK(slot(call, path, errno.EISDIR).mode()) and not flags & os.O_NOFOLLOW:
+        walked = walk(call, path, True)
+        return walked if isinstance(walked, bytes) else path
+    return path
+
+
+def _create(call: Call, path: bytes, flags: int, mode: int) -> int:
+    place = slot(call, path, errno.EISDIR)
+    if place.name.endswith(b"/") or place.mode():
+        raise error(errno.EISDIR if place.name.endswith(b"/") else errno.EEXIST)
+    with call.sandbox.judge.permit(call, [(each, place.path) for each in _operations(flags, CREATE)]), call.umask():
+        return call.keep(os.open(place.name, flags | os.O_EXCL | os.O_NOCTTY, mode & 0o7777, dir_fd=place.parent))
+
+
+def _open(call: Call, found: Found, flags: int) -> int | Attempt:
+    sandbox, descriptor, path = call.sandbox, found.descriptor, found.path
+    status, zone, judge = os.fstat(descriptor), sandbox.layout.zone(path), sandbox.judge
+    kind = stat.S_IFMT(status.st_mode)
+    if zone.base == "processes" or (zone.base == "system" and not status.st_mode & stat.S_IROTH):
+        if _is_setting_of_a_process(call, found, zone, status, flags):
+            return reopened(call, descriptor, flags)
+    elif not path:
+        return _open_again(call, found, flags)
+    if kind == stat.S_IFREG and not flags & _OTHER_THAN_READING:
+        if zone.free & READ:
+            return reopened(call, descriptor, flags)
+        if path == places.DENIALS:
+            return _holding(call, sandbox.notices.recent())
+        operations = [OPEN]
+    elif kind == stat.S_IFDIR:
+        if flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT):
+            raise error(errno.EISDIR)
+        operations = [ENUMERATE]
+    elif flags & os.O_DIRECTORY or kind in (stat.S_IFLNK, stat.S_IFSOCK):
+        raise error(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.ELOOP if kind == stat.S_IFLNK else errno.ENXIO)
+    else:
+        operations = _operations(flags)
+    accesses = [(operation, path) for operation in operations]
+    if kind == stat.S_IFIFO:
+        judge.settle(call, judge.steps(call, accesses))
+        return _open_fifo(call, descriptor, flags)
+    if flags & os.O_TRUNC and kind == stat.S_IFREG:
+        with judge.permit(call, accesses):
+            opened = reopened(call, descriptor, flags)
+    else:  # Opening changes nothing, so it can come first, and the outcome can go with the request.
+        steps = judge.steps(call, accesses)
+        opened = _open_device(call, found, status, flags) if kind == stat.S_IFCHR else reopened(call, descriptor, flags)
+        judge.settle(call, steps)
+    return opened
+
+
+def _is_setting_of_a_process(call: Call, found: Found, zone: Zone, status: os.stat_result, flags: int) -> bool:
+    """Also refuses what the supervisor's own standing would open in `/proc` and the system's directories."""
+    part = _OF_A_PROCESS.fullmatch(found.path) if zone.base == "processes" else None
+    operation = _operations(flags)[0]
+    if part and part[1] in ("mem", "pagemap"):
+        call.sandbox.judge.refuse(call, operation, found.path, "No process's memory can be opened")
+    if (not part and not status.st_mode & stat.S_IROTH) or found.path == "/proc/keys":
+        call.sandbox.judge.refuse(call, operation, found.path, "Of the system's files, only public ones can be opened")
+    return bool(part and part[1] in _WRITABLE_OF_A_PROCESS)
+
+
+def _open_again(call: Call, found: Found, flags: int) -> int:
+    """As through `/dev/stdin`. With no name to judge, it gives no more access than the sandbox has already."""
+    wanted = {operation.right for operation in _operations(flags)}
+    if found.held is None or not wanted <= {operation.right for operation in _operations(found.held)}:
+        raise error(errno.EACCES)
+    return _as_asked(reopened(call, found.descriptor, flags | os.O_NONBLOCK), flags)
+
+
+def _as_asked(descriptor: int, flags: int) -> int:
+    os.set_blocking(descriptor, not flags & os.O_NONBLOCK)
+    return descriptor
+
+
+def _holding(call: Call, text: bytes) -> int:
+    descriptor = call.keep(os.memfd_create("denials"))
+    os.pwrite(descriptor, text, 0)
+    return descriptor
+
+
+def _open_device(call: Call, found: Found, status: os.stat_result, flags: int) -> int:
+    if status.st_rdev == _TERMINAL:  # It stands for the terminal of whoever opens it.
+        with open(f"/proc/{call.pid}/stat", "rb") as file:
+            session, terminal = map(int, file.read().rpartition(b")")[2].split()[3:5])
+        if not terminal or (session != os.getsid(0) and os.major(terminal) != _TERMINALS_MAJOR):
+            raise error(errno.ENXIO)
+        if session != os.getsid(0):
+            found = find(call, b"/dev/pts/%d" % os.minor(terminal))
+    return reopened(call, found.descriptor, flags)
+
+
+def _has_had_writer(reader: int) -> bool:
+    poll = select.poll()
+    poll.register(reader, select.POLLIN)
+    if poll.poll(0):
+        return True
+    scratch = os.pipe()
+    try:  # On an empty pipe this gives 0 if there is no writer, and would wait if there is one.
+        return syscall("tee", reader, scratch[1], 1, _SPLICE_NONBLOCK) > 0
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(scratch[0])
+        os.close(scratch[1])
+
+
+def _open_fifo(call: Call, descriptor: int, flags: int) -> Attempt:
+    """The caller waits for the other end, and the supervisor does not."""
+    mode, waits = flags & os.O_ACCMODE, not flags & os.O_NONBLOCK
+    opened: int | None = None
+
+    def attempt() -> bool:
+        nonlocal opened
+        try:
+            opened = reopened(call, descriptor, flags | os.O_NONBLOCK) if opened is None else opened
+        except OSError as failure:
+            if failure.errno == errno.ENXIO and waits:
+                return False
+            raise
+        if waits and mode == os.O_RDONLY and not _has_had_writer(opened):
+            return False
+        call.give(_as_asked(opened, flags), flags)
+        return True
+
+    return attempt

@@ -1,0 +1,118 @@
+"""`execve`: has the start decided, and tells the tracer what it must then find to have started."""
+
+import errno
+import os
+import stat
+import struct
+
+from enforcer.attachment import Step
+from enforcer.sandbox import commands
+from enforcer.sandbox.installations import HEAD_BYTES, MAX_INTERPRETERS, found_by_env, interpreter_of
+from enforcer.sandbox.judge import EXECUTE, Denied
+from enforcer.sandbox.layout import RUN
+from enforcer.sandbox.linux.call import Call
+from enforcer.sandbox.linux.kernel import AT_FDCWD, PAGE, error, own, read_page
+from enforcer.sandbox.linux.opens import reopened
+from enforcer.sandbox.linux.resolve import Found, find, find_at
+from enforcer.sandbox.linux.tracing import Start
+from enforcer.sandbox.paths import spelt
+from enforcer.sandbox.plan import Spec
+from ingest.event import Channel
+
+_MAX_ARGUMENT_BYTES, _MAX_COMMAND_BYTES = 32 * PAGE, 2 << 20
+
+
+def _arguments(call: Call, address: int) -> list[str]:
+    arguments, room, pointers = [], _MAX_COMMAND_BYTES, b""
+    while address:
+        while len(pointers) < 8:
+            pointers += (page := read_page(call.pid, address))
+            address += len(page)
+        (at,), pointers = struct.unpack_from("Q", pointers), pointers[8:]
+        if not at:
+            break
+        arguments.append(os.fsdecode(argument := call.string(at, _MAX_ARGUMENT_BYTES, errno.E2BIG)))
+        if (room := room - len(argument) - 9) < 0:
+            raise error(errno.E2BIG)
+    return arguments or [""]  # As the kernel does.
+
+
+def _head(call: Call, found: Found) -> bytes:
+    mode = os.fstat(found.descriptor).st_mode
+    if not (found.path and stat.S_ISREG(mode) and os.access(own(found.descriptor), os.X_OK)):
+        raise error(errno.ELOOP if stat.S_ISLNK(mode) else errno.EACCES)
+    return os.read(reopened(call, found.descriptor, os.O_RDONLY), HEAD_BYTES)
+
+
+def _chain(call: Call, found: Found, executed: str, argv: list[str]) -> tuple[list[Found], list[str], list[str]]:
+    """The file and its interpreters, the arguments that the last of them will get, and the first `#!` line."""
+    files: list[Found] = [found]
+    first_line: list[str] = []
+    while not (head := _head(call, files[-1])).startswith(b"\x7fELF"):
+        if not (interpreter := interpreter_of(head)):
+            raise error(errno.ENOEXEC)
+        if len(files) > MAX_INTERPRETERS:
+            raise error(errno.ELOOP)
+        files.append(find(call, call.absolute(AT_FDCWD, os.fsencode(interpreter[0]))))
+        argv, executed, first_line = [*interpreter, executed, *argv[1:]], interpreter[0], first_line or interpreter
+    return files, argv, first_line
+
+
+def _tools(call: Call, path: str) -> list[Spec]:
+    """A tool's own tree is admitted already, so only the agent starts others."""
+    return [] if call.sandbox.spec.tool else [tool for tool in call.sandbox.plan.tools if tool.resolved == path]
+
+
+def _request(call: Call, start: Start, files: list[Found], executed: str, tools: list[Spec]) -> tuple[Step, Channel]:
+    sandbox, path = call.sandbox, files[0].path
+    action, inputs = commands.describe(executed, path, start.argv, start.directory, bool(tools))
+    inputs |= sandbox.judge.located("program_path", path)
+    if len(files) > 1:
+        inputs["interpreter"] = spelt(files[-1].path, sandbox.plan.home)
+    if action == "shell:spawn" and (stores := (start.tool or sandbox.spec).credential_reads):
+        inputs["credential_reads"] = stores
+    return Step(action, inputs, {}), "python" if commands.channel_of(files[-1].path) == "python" else "shell"
+
+
+def _decide(call: Call, start: Start, files: list[Found], executed: str) -> None:
+    sandbox, judge, tools = call.sandbox, call.sandbox.judge, _tools(call, files[0].path)
+    fitting = [tool for tool in tools if tool.argv[1:] == start.argv[1 : len(tool.argv)]]
+    start.tool = max(fitting, key=lambda tool: len(tool.argv), default=None)
+    unlisted = [file.path for file in files if not sandbox.layout.zone(file.path).free & RUN]
+    step, channel = start.request = _request(call, start, files, executed, tools)
+    if tools and not fitting:
+        tables = ", ".join(f"`[tool.{tool.tool}]`" for tool in tools)
+        judge.refuse_step(step, channel, f"It runs only as {tables}, and these are not the arguments named there")
+    # A running program can give its own content away, so starting it is a read.
+    reads = [] if tools else judge.steps(call, [(EXECUTE, path) for path in unlisted])
+    judge.settle(call, reads)
+    if tools or files[0].path in unlisted:
+        start.ticket = judge.ask([step], channel, False)
+
+
+def start(call: Call, directory: int, path_at: int, arguments_at: int, flags: int) -> None:
+    sandbox, tracer = call.sandbox, call.sandbox.tracer
+    name = call.string(path_at)
+    found, executed = find_at(call, directory, name, flags), os.fsdecode(name)
+    if directory != AT_FDCWD and not name.startswith(b"/"):  # This is what the kernel tells an interpreter.
+        executed = f"/dev/fd/{directory}/{executed}".removesuffix("/" if not name else "")
+    argv = _arguments(call, arguments_at)
+    files, expected, first_line = _chain(call, found, executed, argv)
+    begun = Start(sandbox, argv, os.fsdecode(call.directory(AT_FDCWD)), os.fstat(files[-1].descriptor), expected)
+    call.confirm()
+    if call.pid == sandbox.first and sandbox.free_starts:
+        # With `#!/usr/bin/env node`, the command has not started until `node` has.
+        sandbox.free_starts = 1 if found_by_env(first_line) else 0
+    else:
+        tracer.attach(call.pid)
+        # A search of PATH goes on after a denial, and may come to the same file again by way of /bin.
+        attempt, (denied, denied_name) = (call.pid, found.path, argv), sandbox.last_denied
+        if attempt == denied and name != denied_name:
+            raise error(errno.EACCES)
+        try:
+            _decide(call, begun, files, executed if name else found.path)
+        except Denied:
+            sandbox.last_denied = attempt, name
+            raise
+    tracer.expect(call.pid, begun)
+    call.proceed()

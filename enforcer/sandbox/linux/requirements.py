@@ -1,0 +1,71 @@
+"""What the sandbox needs of the machine, and how to get each thing that is missing."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from enforcer.sandbox.linux import landlock, machine
+from ingest.errors import StateError
+
+_OLDEST_KERNEL = (5, 19)
+_IN_DOCKER = "In Docker, start the container with `--security-opt {}`."
+_APPARMOR_PROFILE = """\
+Ubuntu's AppArmor keeps user namespaces from programs with no profile. Give bubblewrap one:
+  sudo tee /etc/apparmor.d/enforcer-bwrap <<'END'
+  abi <abi/4.0>,
+  profile enforcer-bwrap {} flags=(unconfined) {{ userns, }}
+END
+  sudo apparmor_parser -r /etc/apparmor.d/enforcer-bwrap"""
+
+
+class Unavailable(StateError):
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(f"the sandbox cannot be built, so nothing was started: {problem}\n{fix}")
+
+
+def _setting(name: str) -> str | None:
+    try:
+        return Path("/proc/sys", *name.split(".")).read_text().strip()
+    except OSError:
+        return None
+
+
+def no_namespaces(problem: str, bubblewrap: str) -> Unavailable:
+    if _setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        return Unavailable(problem, _APPARMOR_PROFILE.format(os.path.realpath(bubblewrap)))
+    for name, value in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 15_000)):
+        if _setting(name) == "0":
+            return Unavailable(problem, f"User namespaces are off. Turn them on: sudo sysctl {name}={value}")
+    options = "seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+    return Unavailable(problem, f"It needs unprivileged user namespaces. {_IN_DOCKER.format(options)}")
+
+
+def no_ptrace(error: OSError) -> Unavailable:
+    fix = _IN_DOCKER.format("seccomp=unconfined") + " It cannot be run under a debugger that follows children."
+    if _setting("kernel.yama.ptrace_scope") == "3":
+        fix = "Yama forbids it. Set kernel.yama.ptrace_scope = 1 in /etc/sysctl.d, and restart the machine."
+    return Unavailable(f"ptrace, which checks each program before it runs, is refused: {error.strerror}", fix)
+
+
+def no_seccomp(cause: str) -> Unavailable:
+    fix = "It needs CONFIG_SECCOMP_FILTER, and cannot be run inside another sandbox that supervises system calls."
+    return Unavailable(f"the seccomp filter is refused: {cause}", fix)
+
+
+def check(is_writable: Callable[[str], bool]) -> str:
+    """Returns bubblewrap's path, which is never one that `is_writable` by an agent."""
+    if machine.NAME not in machine.MACHINES:
+        raise Unavailable(f"this machine is {machine.NAME}", f"It needs {' or '.join(machine.MACHINES)}.")
+    release = os.uname().release
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+        raise Unavailable(f"the kernel is Linux {release}", "It needs Linux {}.{} or later.".format(*_OLDEST_KERNEL))
+    if not landlock.version():
+        fix = "Add `landlock` to the `lsm=` list on the kernel's command line, and restart the machine."
+        raise Unavailable("Landlock is not available", f"{fix} {_IN_DOCKER.format('seccomp=unconfined')}")
+    for folder in filter(os.path.isabs, [*os.get_exec_path(), "/usr/bin", "/bin"]):
+        if (found := shutil.which("bwrap", path=folder)) and not is_writable(found):
+            return found
+    fix = "Install it: `sudo apt-get install bubblewrap`, `sudo dnf install bubblewrap`, or the like."
+    raise Unavailable("bubblewrap (`bwrap`) is not installed", fix)

@@ -1,0 +1,172 @@
+"""Finds what a caller's path leads to, as the caller would, and holds on to it.
+
+Every lookup is confined to the sandbox's root, so its mounts bind the supervisor too. What is judged is the name that
+the kernel gives the held object, never the path that led there.
+"""
+
+import errno
+import os
+import re
+import stat
+
+from msgspec import Struct
+
+from enforcer.sandbox.linux import kernel
+from enforcer.sandbox.linux.bubblewrap import KEEPERS
+from enforcer.sandbox.linux.call import Call
+from enforcer.sandbox.linux.kernel import AT_FDCWD, EXACTLY, FOLLOWING, WITHOUT_LINKS, error, own, pin
+
+_MAX_LINKS = 40
+_OF_A_PROCESS = re.compile(rb"/proc/([0-9]+)/")
+
+
+class Found(Struct, gc=False):
+    descriptor: int
+    """An `O_PATH` one, which the call keeps."""
+    path: str
+    """Empty for what has no name in the sandbox: a pipe, a deleted file, or a stream that came from outside."""
+    held: int | None = None
+    """For such an object, the access mode with which the sandbox holds it already, if it does."""
+
+
+class Slot(Struct, gc=False):
+    """A name in a directory, which need not exist."""
+
+    parent: int
+    name: bytes
+    """With its final slash, if it had one, so that the kernel gives its usual errors."""
+    path: str
+
+    def status(self) -> os.stat_result:
+        return os.stat(self.name.rstrip(b"/"), dir_fd=self.parent, follow_symlinks=False)
+
+    def mode(self) -> int:
+        """Zero if nothing is there."""
+        try:
+            return self.status().st_mode
+        except FileNotFoundError:
+            return 0
+
+
+def _kept(call: Call, descriptor: int) -> int:
+    if descriptor < 0:
+        raise error(-descriptor)
+    return call.keep(descriptor)
+
+
+def identify(call: Call, descriptor: int) -> Found:
+    """An object that was not found by a lookup. It has a name only if that name leads to it in the sandbox."""
+    path = os.readlink(own(descriptor))
+    if path.startswith("/") and (named := pin(call.sandbox.namespaces.root, os.fsencode(path), EXACTLY)) >= 0:  # noqa: SIM102
+        if os.path.sameopenfile(call.keep(named), descriptor):
+            return Found(named, path)
+    return Found(descriptor, "")
+
+
+def _looked_up(call: Call, descriptor: int) -> Found:
+    path = os.readlink(own(_kept(call, descriptor)))
+    # If it was replaced a moment ago, the kernel's name for it is one that no rule would match.
+    if path.endswith(" (deleted)") and not identify(call, descriptor).path:
+        raise error(errno.ESTALE)
+    return Found(descriptor, path)
+
+
+def _details(path: bytes | str, directory: int | None = None) -> dict[bytes, bytes]:
+    with open(os.open(path, os.O_RDONLY, dir_fd=directory), "rb") as file:
+        return {name: value.strip() for name, _, value in (line.partition(b":") for line in file)}
+
+
+def _through_process(call: Call, folder: bytes, name: bytes) -> Found:
+    """A link such as `/proc/7/fd/3` leads to an object, and not to a path."""
+    parent = _kept(call, pin(call.sandbox.namespaces.root, folder, EXACTLY))
+    found = identify(call, call.keep(os.open(name, os.O_PATH, dir_fd=parent)))
+    if not found.path and folder.endswith(b"/fd"):
+        # The descriptor may have been swapped since, so its mode counts only if it is still the same object's.
+        theirs, ours = _details(b"../fdinfo/" + name, parent), _details(f"/proc/self/fdinfo/{found.descriptor}")
+        flags = int(theirs[b"flags"], 8)
+        if all(theirs[key] == ours[key] for key in (b"mnt_id", b"ino")) and not flags & os.O_PATH:
+            found.held = flags & os.O_ACCMODE
+    return found
+
+
+def _link_at(call: Call, path: bytes) -> bytes | None:
+    if path in (b"/proc/self", b"/proc/thread-self"):  # The kernel would answer for the supervisor.
+        status = kernel.status_of(call.pid)
+        process, thread = status["NStgid"][-1], status["NSpid"][-1]
+        return (process if path == b"/proc/self" else f"{process}/task/{thread}").encode()
+    descriptor = _kept(call, pin(call.sandbox.namespaces.root, path, EXACTLY))
+    return os.readlink(b"", dir_fd=descriptor) if stat.S_ISLNK(os.fstat(descriptor).st_mode) else None
+
+
+def walk(call: Call, path: bytes, follow: bool) -> bytes | Found:
+    """`path` with its links followed one by one. Its last component need not exist."""
+    here, pending, links = b"", path.split(b"/")[::-1], 0
+    while pending:
+        name = pending.pop()
+        if name in (b"", b".", b".."):
+            here = here.rpartition(b"/")[0] if name == b".." else here
+            if not pending:
+                return here + b"/"
+            continue
+        try:
+            target = _link_at(call, here + b"/" + name) if pending or follow else None
+        except FileNotFoundError:
+            if any(pending):
+                raise
+            target = None
+        if target is None:
+            here += b"/" + name
+        elif (links := links + 1) > _MAX_LINKS:
+            raise error(errno.ELOOP)
+        elif process := _OF_A_PROCESS.match(here + b"/"):
+            if process[1].decode() in KEEPERS:
+                raise error(errno.EACCES)
+            found = _through_process(call, here, name)
+            if not pending:
+                return found
+            if not found.path:
+                raise error(errno.ENOTDIR)
+            here = os.fsencode(found.path).rstrip(b"/")
+        else:
+            here = b"" if target.startswith(b"/") else here
+            pending += target.split(b"/")[::-1]
+    return here
+
+
+def find(call: Call, path: bytes, follow: bool = True) -> Found:
+    root = call.sandbox.namespaces.root
+    descriptor = pin(root, path, WITHOUT_LINKS if follow else EXACTLY)
+    if descriptor in (-errno.ELOOP, -errno.EAGAIN):
+        descriptor = pin(root, path, FOLLOWING) if follow else -1
+        if descriptor < 0:  # A link may have led to `/proc/self`, which only a walk can follow for the caller.
+            walked = walk(call, path, follow)
+            if isinstance(walked, Found):
+                return walked
+            descriptor = pin(root, walked, EXACTLY)
+    return _looked_up(call, descriptor)
+
+
+def find_descriptor(call: Call, number: int) -> Found:
+    if number == AT_FDCWD:
+        return find(call, call.absolute(number, b"."))
+    descriptor = call.descriptor(number)
+    call.confirm()
+    return identify(call, descriptor)
+
+
+def find_at(call: Call, directory: int, path: bytes, flags: int) -> Found:
+    """As the calls that take `AT_` flags do."""
+    if not path and flags & kernel.AT_EMPTY_PATH:
+        return find_descriptor(call, directory)
+    return find(call, call.absolute(directory, path), not flags & kernel.AT_SYMLINK_NOFOLLOW)
+
+
+def slot(call: Call, path: bytes, if_no_name: int) -> Slot:
+    """`if_no_name` is the error for `/`, or a path that ends in `.` or `..`."""
+    folder, _, name = path.rstrip(b"/").rpartition(b"/")
+    parent = find(call, folder + b"/")
+    if name in (b"", b".", b".."):
+        raise error(if_no_name)
+    if not parent.path:
+        raise error(errno.ENOENT)
+    return Slot(parent.descriptor, name + b"/" * path.endswith(b"/"), f"{parent.path.rstrip('/')}/{os.fsdecode(name)}")

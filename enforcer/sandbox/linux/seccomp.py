@@ -1,0 +1,101 @@
+"""The seccomp filter: which system calls go to the supervisor, and which are refused outright."""
+
+import ctypes
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterable
+
+from enforcer.sandbox.linux.kernel import syscall
+from enforcer.sandbox.linux.machine import HERE, NEWEST_CALL
+
+ALLOW, NOTIFY, _ERRNO, _KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
+NEW_LISTENER, WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
+
+_FORBIDDEN = (
+    *("unshare", "setns", "chroot", "mount", "umount2", "pivot_root"),
+    *("open_tree", "move_mount", "fsopen", "fsconfig", "fsmount", "fspick", "mount_setattr"),
+    *("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "userfaultfd", "bpf", "perf_event_open"),
+    *("add_key", "request_key", "keyctl", "syslog", "uselib", "open_by_handle_at", "fanotify_init"),
+)
+# Callers do without these, or fall back on older calls. The first two have their flags in memory, where a filter cannot
+# look. A process's own Landlock rules would not bind the supervisor, so it must not believe that it has any.
+_ABSENT = (
+    *("openat2", "clone3", "io_uring_setup", "io_uring_enter", "io_uring_register"),
+    *("landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self"),
+)
+_NEW_NAMESPACES = 0x7E020000
+_F_SETLEASE = 1024
+_TIOCSTI, _TIOCLINUX, _TIOCCONS, _TIOCSETD = 0x5412, 0x541C, 0x541D, 0x5423
+_TERMINAL_IOCTLS, _SOCKET_IOCTLS = 0x5400, 0x8900
+# A file system's other requests can change a file through a read-only descriptor, or copy a tree under a new name.
+_FILE_IOCTLS = {"FICLONE": 0x40049409, "FICLONERANGE": 0x4020940D, "GETFLAGS": 0x80086601, "FIEMAP": 0xC020660B}
+
+Code = list[tuple[int, int, int, int]]
+_LOAD, _AND, _EQUAL, _ABOVE, _ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x06
+
+
+def answer(action: int) -> Code:
+    return [(_RETURN, 0, 0, action)]
+
+
+def fail(number: int) -> Code:
+    return answer(_ERRNO | number)
+
+
+def when(value: int, block: Code, test: int = _EQUAL) -> Code:
+    """`block` must end in an answer."""
+    return [(test, 0, len(block), value), *block]
+
+
+def _argument(index: int, mask: int = 0xFFFFFFFF) -> Code:
+    """Its lower half, which is all that the kernel reads of those that are tested here."""
+    return [(_LOAD, 0, 0, 16 + 8 * index), (_AND, 0, 0, mask)]
+
+
+def _among(values: Iterable[int], block: Code) -> Code:
+    return [instruction for value in values for instruction in when(value, block)]
+
+
+def _rules(mediated: Iterable[str]) -> dict[str, Code]:
+    allow, notify = answer(ALLOW), answer(NOTIFY)
+    # A datagram names its receiver in memory, and that could be a socket of the host's, in the workspace.
+    unix = _argument(1, 0xF) + _among((socket.SOCK_STREAM, socket.SOCK_SEQPACKET), allow) + fail(errno.EACCES)
+    netlink = _argument(2) + when(socket.NETLINK_ROUTE, allow) + fail(errno.EPROTONOSUPPORT)
+    sockets = _argument(0) + _among((socket.AF_INET, socket.AF_INET6), allow) + when(socket.AF_UNIX, unix)
+    sockets += when(socket.AF_NETLINK, netlink) + fail(errno.EAFNOSUPPORT)
+    ioctls = _argument(1) + _among((_TIOCSTI, _TIOCLINUX, _TIOCCONS, _TIOCSETD), fail(errno.EPERM))
+    ioctls += _among(_FILE_IOCTLS.values(), allow) + _argument(1, 0xFF00)
+    ioctls += _among((_TERMINAL_IOCTLS, _SOCKET_IOCTLS), allow) + fail(errno.ENOTTY)
+    return {
+        **dict.fromkeys(mediated, notify),
+        **dict.fromkeys(_FORBIDDEN, fail(errno.EPERM)),
+        **dict.fromkeys(_ABSENT, fail(errno.ENOSYS)),
+        # An `O_PATH` descriptor gives only metadata, and every call that could make more of it is mediated.
+        "open": _argument(1) + when(os.O_PATH, allow, _ANY_BIT) + notify,
+        "openat": _argument(2) + when(os.O_PATH, allow, _ANY_BIT) + notify,
+        "kill": _argument(0) + when(0, notify) + allow,
+        "clone": _argument(0) + when(_NEW_NAMESPACES, fail(errno.EPERM), _ANY_BIT) + allow,
+        # A lease would make the supervisor wait in its next open of that file.
+        "fcntl": _argument(1) + when(_F_SETLEASE, fail(errno.EINVAL)) + allow,
+        "socket": sockets,
+        "socketpair": sockets,
+        "ioctl": ioctls,
+    }
+
+
+def install(rules: dict[str, Code], flags: int = 0) -> int:
+    """A 32-bit call ends the process. x32's numbers are above the newest."""
+    code = [(_LOAD, 0, 0, 4), (_EQUAL, 1, 0, HERE.audit), *answer(_KILL), (_LOAD, 0, 0, 0)]
+    code += when(NEWEST_CALL, fail(errno.ENOSYS), _ABOVE)
+    for name, block in rules.items():
+        code += when(HERE.numbers[name], block) if name in HERE.numbers else []
+    code += answer(ALLOW)
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in code))
+    return syscall("seccomp", 1, flags, struct.pack("HP", len(code), ctypes.addressof(program)))
+
+
+def supervise(mediated: Iterable[str]) -> int:
+    """Put this process under the filter, and return the descriptor on which its calls are received."""
+    return install(_rules(mediated), NEW_LISTENER | WAIT_KILLABLE_RECV)

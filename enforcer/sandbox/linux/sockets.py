@@ -1,0 +1,110 @@
+"""`bind` and `connect`. The sandbox has a network of its own, but a socket file could lead to a server of the host's.
+
+So only socket files that were made in this sandbox can be connected to. An address is in the caller's memory, so the
+supervisor makes every connection itself, on the caller's socket.
+"""
+
+import errno
+import os
+import socket
+import stat
+import struct
+
+from enforcer.sandbox.judge import CREATE, OVERWRITE
+from enforcer.sandbox.linux import kernel, landlock
+from enforcer.sandbox.linux.call import Attempt, Call
+from enforcer.sandbox.linux.kernel import AT_FDCWD, error, own, syscall
+from enforcer.sandbox.linux.resolve import Slot, find, slot
+
+_UNIX = struct.pack("H", socket.AF_UNIX)
+_MAX_ADDRESS = 128
+_SO_NETNS_COOKIE = 71
+
+
+def _address(call: Call, at: int, length: int) -> tuple[bytes, bytes]:
+    """The address, and the path in it if it has one."""
+    if not 0 <= length <= _MAX_ADDRESS:
+        raise error(errno.EINVAL)
+    address = call.memory(at, length)
+    return address, address[2:].partition(b"\0")[0] if address.startswith(_UNIX) else b""
+
+
+def _bind_inside(call: Call, descriptor: int, place: Slot, name: bytes) -> None:
+    """A socket remembers its name as it was given, and servers pass that on. So it is bound from inside the sandbox."""
+    directory = call.directory(AT_FDCWD)
+    is_direct = os.path.normpath(os.path.join(directory, name)) == os.fsencode(place.path)
+    if not (child := os.fork()):
+        failure = errno.EACCES
+        try:
+            call.sandbox.namespaces.enter()
+            kernel.drop_capabilities()
+            kernel.forbid_new_privileges()
+            landlock.restrict(landlock.MAKE_SOCKET, [place.parent])
+            is_direct = is_direct and b".." not in name.split(b"/")
+            os.chdir(directory if is_direct and not name.startswith(b"/") else place.parent)
+            address = _UNIX + (name if is_direct else place.name)
+            failure = syscall("bind", descriptor, address, len(address))
+        except OSError as problem:
+            failure = problem.errno or failure
+        finally:
+            os._exit(failure)
+    if failure := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        raise error(failure if failure > 0 else errno.EACCES)
+
+
+def bind(call: Call, number: int, at: int, length: int) -> None:
+    _, name = _address(call, at, length)
+    if not name:
+        return call.proceed()  # If it has become a path by now, Landlock refuses it.
+    descriptor, place = call.descriptor(number), slot(call, call.absolute(AT_FDCWD, name), errno.EADDRINUSE)
+    if place.mode():
+        raise error(errno.EADDRINUSE)
+    with call.sandbox.judge.permit(call, [(CREATE, place.path)]), call.umask():
+        _bind_inside(call, descriptor, place, name)
+    sockets = call.sandbox.sockets
+    for key in [key for key, held in sockets.items() if not os.fstat(held).st_nlink]:
+        os.close(sockets.pop(key))
+    status = os.fstat(made := os.open(place.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place.parent))
+    sockets[status.st_dev, status.st_ino] = made
+    return call.succeed()
+
+
+def _network_of(descriptor: int) -> bytes:
+    borrowed = socket.socket(fileno=descriptor)
+    try:
+        return borrowed.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
+    finally:
+        borrowed.detach()
+
+
+def connect(call: Call, number: int, at: int, length: int) -> Attempt:
+    sandbox, descriptor, (address, name) = call.sandbox, call.descriptor(number), _address(call, at, length)
+    if _network_of(descriptor) != _network_of(
+        sandbox.telemetry.fileno()
+    ):  # It came from outside, as a standard stream.
+        raise error(errno.EACCES)
+    if name:
+        found = find(call, call.absolute(AT_FDCWD, name))
+        status = os.fstat(found.descriptor)
+        if not stat.S_ISSOCK(status.st_mode) or not found.path:
+            raise error(errno.ECONNREFUSED)
+        if (status.st_dev, status.st_ino) not in sandbox.sockets:
+            sandbox.judge.refuse(call, OVERWRITE, found.path, "It is a socket that was not made in this sandbox")
+        address = _UNIX + own(found.descriptor).encode()
+    call.confirm()
+    waits = os.get_blocking(descriptor)
+
+    def attempt() -> bool:
+        os.set_blocking(descriptor, False)
+        try:
+            syscall("connect", descriptor, address, len(address))
+        except BlockingIOError as failure:
+            if not waits:
+                raise
+            return failure.errno == errno.EINPROGRESS and attempt()  # On loopback it is usually over by now.
+        finally:
+            os.set_blocking(descriptor, waits)
+        call.succeed()
+        return True
+
+    return attempt

@@ -1,0 +1,269 @@
+"""The loop that serves a run's sandboxes. It has one thread and never waits for a sandboxed process.
+
+So calls are handled one at a time, and no name changes from inside between a decision and its effect.
+"""
+
+import errno
+import fcntl
+import os
+import select
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from enforcer.sandbox.judge import Denied, Judge
+from enforcer.sandbox.layout import GRANTS
+from enforcer.sandbox.link import Link, Lost
+from enforcer.sandbox.linux import bubblewrap, kernel, requirements
+from enforcer.sandbox.linux.call import Attempt, Call, Sandbox, wake_synchronously
+from enforcer.sandbox.linux.dispatch import BY_NUMBER, HANDLERS
+from enforcer.sandbox.linux.launch import Command, launch
+from enforcer.sandbox.linux.stand_in import StandIn
+from enforcer.sandbox.linux.terminal import Terminal
+from enforcer.sandbox.linux.tracing import NOT_STARTED, RESTART, Process, Start, Tracer
+from enforcer.sandbox.notices import Notices, say
+from enforcer.sandbox.paths import within
+from enforcer.sandbox.plan import Plan, Spec
+from ingest.errors import StateError
+
+_RETRY_SECONDS = 0.005
+_SINK_LISTENER = 3
+
+
+def _has_signal(thread: int) -> bool:
+    """Whether one is waiting to interrupt this thread. One for the whole process goes to its main thread."""
+    status = kernel.status_of(thread)
+    own, shared, blocked = (int(status[name][0], 16) for name in ("SigPnd", "ShdPnd", "SigBlk"))
+    return bool((own | (shared if int(status["Tgid"][0]) == thread else 0)) & ~blocked)
+
+
+def _error_stream(call: Call) -> int | None:
+    with suppress(OSError):
+        stream = call.descriptor(2)
+        call.confirm()
+        return stream if fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR) else None
+    return None
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, link: Link, notices: Notices, bubblewrap_path: str) -> None:
+        self._plan, self._link, self._notices, self._bubblewrap = plan, link, notices, bubblewrap_path
+        self.terminal = Terminal()
+        self._tracer = Tracer(frozenset(BY_NUMBER), self._start_tool, self._stopped, self._ended)
+        self._epoll = select.epoll()
+        self._readers: dict[int, Callable[[], None]] = {}
+        self._sandboxes: dict[int, Sandbox] = {}
+        """By their first process."""
+        self._stand_ins: dict[int, StandIn] = {}
+        """By their tool's process."""
+        self._sinks: dict[Sandbox, int] = {}
+        self._dying: list[int] = []
+        self._waiting: dict[Call, Attempt] = {}
+        self._agent = 0
+        self._status: int | None = None
+
+    def run(self) -> int:
+        """Returns the agent's status, once nothing of any sandbox is left."""
+        spec = self._plan.agent
+        os.chdir("/")
+        kernel.adopt_orphans()
+        kernel.drop_capabilities()  # It acts for the sandbox, so even as root it must be able to do no more.
+        self._watch(self.terminal.signals, self._signalled)
+        self._watch(self._link.socket.fileno(), self._serve_ended)
+        try:
+            self._agent = self._open(spec, Command(spec.program, spec.argv, spec.env, self._plan.workspace)).first
+            for stream in (0, 1):  # The other end of a pipe should see the agent close it.
+                os.dup2(nothing := os.open(os.devnull, os.O_RDWR), stream)
+                os.close(nothing)
+            return self._serve()
+        except Lost as error:
+            raise StateError(f"the agent was stopped: {error}") from None
+        finally:
+            self._clear_up()
+
+    def _serve(self) -> int:
+        poll, readers, waiting, retried = self._epoll.poll, self._readers, self._waiting, 0.0
+        while self._status is None:
+            for descriptor, events in poll(_RETRY_SECONDS if waiting else -1, 1):
+                if events & select.EPOLLIN:
+                    readers[descriptor]()
+                else:  # A listener whose last process has gone.
+                    self._unwatch(descriptor)
+            if waiting and time.monotonic() > retried + _RETRY_SECONDS:
+                for call in [*waiting]:
+                    self._answer(call, self._retry)
+                retried = time.monotonic()
+        return self._status
+
+    def _watch(self, descriptor: int, reader: Callable[[], None]) -> None:
+        self._readers[descriptor] = reader
+        self._epoll.register(descriptor, select.EPOLLIN)
+
+    def _unwatch(self, descriptor: int) -> None:
+        if self._readers.pop(descriptor, None):
+            self._epoll.unregister(descriptor)
+
+    def _receive(self, sandbox: Sandbox) -> None:
+        try:
+            call = Call(sandbox)
+        except FileNotFoundError:  # A signal has interrupted it.
+            return
+        self._answer(call, BY_NUMBER[call.number])
+
+    def _answer(self, call: Call, handler: Callable[[Call, list[int]], Attempt | None]) -> None:
+        try:
+            attempt = handler(call, call.arguments)
+            if attempt and not attempt():
+                self._waiting[call] = attempt
+                return
+        except Denied as denial:
+            self._notices.denied(denial, call.pid, _error_stream(call))
+            call.fail(errno.EACCES)
+        except OSError as error:
+            call.fail(error.errno or errno.EACCES)
+        except Lost:
+            raise
+        except Exception as error:
+            say(f"a system call was refused, since it could not be handled: {error!r}")
+            call.fail(errno.EACCES)
+        call.close()
+
+    def _retry(self, call: Call, _: list[int]) -> Attempt:
+        """Only a fatal signal would end the caller's wait by itself."""
+        attempt = self._waiting.pop(call)
+        call.confirm()
+        if _has_signal(call.pid):
+            self._tracer.note_interruption(call.pid)
+            raise OSError(RESTART, "interrupted")
+        return attempt
+
+    def _serve_ended(self) -> None:
+        raise Lost("`enforcer serve` has ended")
+
+    def _signalled(self) -> None:
+        for number in self.terminal.received():
+            os.kill(self._agent, number)
+        self._tracer.attend()
+
+    def _open(self, spec: Spec, command: Command) -> Sandbox:
+        plan, layout = self._plan, spec.layout()
+        words = bubblewrap.arguments(layout, spec.links, command.directory, bool(spec.tool), self.terminal.name)
+        namespaces = bubblewrap.Namespaces(self._bubblewrap, words)
+        try:
+            launched = launch(namespaces, layout, command, HANDLERS)
+        except BaseException:
+            self._dispose(namespaces)
+            raise
+        judge = Judge(self._link, layout, plan.home, plan.workspace, spec.tool)
+        parts = namespaces, launched.listener, launched.telemetry, launched.pid
+        sandbox = self._sandboxes[launched.pid] = Sandbox(
+            plan, spec, layout, judge, self._notices, self._tracer, *parts
+        )
+        with launched.gate:
+            try:
+                self._tracer.attach(launched.pid)
+            except OSError as error:
+                raise requirements.no_ptrace(error) from None
+            wake_synchronously(sandbox.listener)
+            self._watch(sandbox.listener, partial(self._receive, sandbox))
+            self._watch(sandbox.telemetry.fileno(), partial(self._start_sink, sandbox))
+            launched.gate.send(b".")
+        return sandbox
+
+    def _start_sink(self, sandbox: Sandbox) -> None:
+        """Most agents never connect, so it is started only for one that does."""
+        self._unwatch(sandbox.telemetry.fileno())
+        its_input, self._sinks[sandbox] = os.pipe()
+        streams = [
+            (os.POSIX_SPAWN_DUP2, its_input, 0),
+            (os.POSIX_SPAWN_DUP2, sandbox.telemetry.fileno(), _SINK_LISTENER),
+            *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)),
+        ]
+        command = [sys.executable, "-P", "-m", "enforcer.sandbox.sink"]
+        os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True, setsigmask=())
+        os.close(its_input)
+
+    def _start_tool(self, pid: int, start: Start) -> StandIn:
+        tool, plan, streams = start.tool, self._plan, []
+        assert tool
+        trees = [plan.workspace, *(entry.path for entry in tool.entries if entry.kind in GRANTS)]
+        directory = tool.workspace or (start.directory if any(within(start.directory, t) for t in trees) else trees[0])
+        stand_in = StandIn(pid)
+        try:
+            for number in range(3):
+                try:
+                    streams.append(kernel.descriptor_of(pid, number))
+                except OSError:
+                    streams.append(os.open(os.devnull, os.O_RDWR))
+            argv = [tool.argv[0], *start.argv[1:]]
+            sandbox = self._open(tool, Command(tool.program, argv, tool.env, directory, streams, os.getpgid(pid)))
+        except (OSError, StateError) as error:
+            say(f"`[tool.{tool.tool}]` could not start: {error}")
+            start.sandbox.judge.tell(start.ticket, {"status": NOT_STARTED})
+            stand_in.finish(NOT_STARTED)
+        else:
+            stand_in.tool, self._stand_ins[sandbox.first] = sandbox.first, stand_in
+            self._tracer.processes[sandbox.first] = Process(sandbox, [(start.sandbox, start.ticket)])
+        finally:
+            for stream in streams:
+                os.close(stream)
+        return stand_in
+
+    def _stopped(self, pid: int, number: int) -> None:
+        if pid == self._agent and self._status is None:
+            self.terminal.stop_with(pid, number)
+
+    def _ended(self, pid: int, status: int) -> None:
+        if pid == self._agent:
+            self._status = status
+        if pid in self._sandboxes:
+            self._close(pid)
+        if pid in self._stand_ins:
+            self._stand_ins.pop(pid).finish(status)
+        for tool in [tool for tool, stand_in in self._stand_ins.items() if stand_in.pid == pid]:
+            del self._stand_ins[tool]
+            self._close(tool)
+
+    def _dispose(self, namespaces: bubblewrap.Namespaces) -> None:
+        namespaces.end()
+        self._forget_the_dead(0)
+        self._dying.append(namespaces.init)
+
+    def _forget_the_dead(self, milliseconds: int) -> None:
+        poll = select.poll()
+        for descriptor in (*self._dying, self.terminal.signals):
+            poll.register(descriptor, select.POLLIN)
+        for descriptor, _ in poll.poll(milliseconds):
+            if descriptor in self._dying:
+                self._dying.remove(descriptor)
+                os.close(descriptor)
+
+    def _close(self, first: int) -> None:
+        sandbox = self._sandboxes.pop(first)
+        sandbox.closed = True
+        self._dispose(sandbox.namespaces)
+        for call in [call for call in self._waiting if call.sandbox is sandbox]:
+            del self._waiting[call]
+            call.close()
+        self._unwatch(sandbox.listener)
+        self._unwatch(sandbox.telemetry.fileno())
+        sandbox.telemetry.close()
+        for descriptor in (sandbox.listener, *sandbox.sockets.values(), *filter(None, [self._sinks.pop(sandbox, 0)])):
+            os.close(descriptor)
+
+    def _clear_up(self) -> None:
+        """A namespace does not end until its traced processes have been waited for."""
+        self._stand_ins.clear()
+        for first in [*self._sandboxes]:
+            self._close(first)
+        while self._dying:
+            for _ in self.terminal.received():
+                pass
+            try:
+                self._tracer.attend()
+            except Lost:  # `serve` records whatever is left open as cut off.
+                continue
+            self._forget_the_dead(100)
+        self.terminal.take_back()

@@ -1,0 +1,89 @@
+"""Tells the agent and the operator what was denied: as it happens, on request, and at the end."""
+
+import os
+import socket
+import stat
+import termios
+from collections import deque
+from contextlib import suppress
+
+from msgspec import Struct
+
+from enforcer.sandbox.judge import Denied
+from ingest.text import printable, shorten
+
+_RECENT = 100
+_IN_A_ROW = 10
+_EXAMPLES = 3
+_MAX_GROUPS = 20
+
+
+def say(message: str) -> None:
+    with suppress(OSError):
+        os.write(2, ("enforcer: " + "\n".join(map(printable, message.split("\n"))) + "\n").encode(errors="replace"))
+
+
+def _offer(stream: int, line: bytes) -> None:
+    """Write without ever waiting. A terminal in raw mode is left alone, since some program is drawing on it."""
+    mode = os.fstat(stream).st_mode
+    if stat.S_ISREG(mode):
+        os.write(stream, line)
+    elif stat.S_ISSOCK(mode):
+        with socket.socket(fileno=os.dup(stream)) as connection:
+            if connection.family == socket.AF_UNIX:
+                connection.send(line, socket.MSG_DONTWAIT)
+    elif stat.S_ISFIFO(mode) or (os.isatty(stream) and termios.tcgetattr(stream)[3] & termios.ICANON):
+        own = os.open(f"/proc/self/fd/{stream}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            os.write(own, line)
+        finally:
+            os.close(own)
+
+
+class _Group(Struct):
+    count: int
+    examples: list[str]
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._recent: deque[bytes] = deque(maxlen=_RECENT)
+        self._groups: dict[tuple[str, tuple[str, ...]], _Group] = {}
+        self._total = self._pid = self._in_a_row = 0
+
+    def denied(self, denial: Denied, pid: int, stream: int | None) -> None:
+        """`stream` is the standard error of the process that asked, if that is open for writing."""
+        line = f"enforcer: {printable(denial.reason)}\n".encode(errors="replace")
+        repeated = pid == self._pid and self._recent[-1] == line
+        self._in_a_row, self._pid = self._in_a_row + (not repeated) if pid == self._pid else 1, pid
+        self._recent.append(line)
+        self._count(denial)
+        if repeated or self._in_a_row > _IN_A_ROW or "/__pycache__" in denial.target:
+            return
+        with suppress(OSError, termios.error):
+            if stream is not None and not os.path.sameopenfile(stream, 2):
+                _offer(stream, line)
+        with suppress(OSError, termios.error):
+            _offer(2, line)
+
+    def _count(self, denial: Denied) -> None:
+        self._total += 1
+        key = denial.action, denial.rules
+        if key in self._groups or len(self._groups) < _MAX_GROUPS:
+            group, example = self._groups.setdefault(key, _Group(0, [])), shorten(denial.target, 80)
+            group.count += 1
+            if len(group.examples) <= _EXAMPLES and example not in group.examples:
+                group.examples.append(example)
+
+    def recent(self) -> bytes:
+        return b"".join(self._recent)
+
+    def summarise(self, session: str) -> None:
+        lines = [f"{self._total:,} request{' was' if self._total == 1 else 's were'} denied in session {session}:"]
+        for (action, rules), group in sorted(self._groups.items(), key=lambda pair: -pair[1].count):
+            examples = group.examples[:_EXAMPLES] + ["..."] * (len(group.examples) > _EXAMPLES)
+            lines.append(
+                printable(f"{group.count:>6,}  {action} [{', '.join(rules) or 'default-deny'}]  {', '.join(examples)}")
+            )
+        if self._total:
+            say("\n".join(lines))

@@ -1,0 +1,47 @@
+"""Absolute paths as text: what lies within what, the links on the way to a file, and how events spell them."""
+
+import os
+
+_MAX_LINKS = 40
+
+
+def within(path: str, tree: str) -> bool:
+    return path == tree or path.startswith(tree.rstrip("/") + "/")
+
+
+def overlap(one: str, other: str) -> bool:
+    return within(one, other) or within(other, one)
+
+
+def ancestors(path: str) -> list[str]:
+    """The nearest first, and `/` last."""
+    found = []
+    while path != "/":
+        found.append(path := path.rpartition("/")[0] or "/")
+    return found
+
+
+def links_to(path: str) -> dict[str, str]:
+    """The symbolic links that are followed on the way to `path`, each by its own real path, with what it holds."""
+    links: dict[str, str] = {}
+    here, pending = "/", os.path.join(os.getcwd(), path).split("/")[::-1]
+    for _ in range(_MAX_LINKS):
+        while pending and not os.path.islink(here := os.path.normpath(os.path.join(here, pending.pop()))):
+            pass
+        if not os.path.islink(here):
+            break
+        links[here] = target = os.readlink(here)
+        here = "/" if target.startswith("/") else os.path.dirname(here)
+        pending += target.split("/")[::-1]
+    return links
+
+
+def as_text(name: str) -> str:
+    """A name from the system, with each byte that is not UTF-8 written as in `\\xff`."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def spelt(path: str, home: str) -> str:
+    """As in events."""
+    under_home = path.startswith(home) and path[len(home) : len(home) + 1] in ("", "/") and home != "/"
+    return as_text("~" + path[len(home) :] if under_home else path)

@@ -1,0 +1,43 @@
+"""The places that are special whatever a config says."""
+
+import os
+
+SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc"),
+    *("/nix/store", "/sys/devices/system/cpu"),
+)
+"""In every sandbox, to read."""
+SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
+"""Private to each sandbox."""
+DENIALS = "/run/enforcer/denials"
+"""Where a sandboxed process can read why its latest requests were denied."""
+
+SYSTEM_SECRETS = (
+    *("/etc/shadow", "/etc/gshadow", "/etc/master.passwd", "/etc/sudoers", "/etc/sudoers.d", "/etc/ssl/private"),
+    *("/var/db/SystemKey", "/var/db/dslocal", "/Library/Keychains", "/Library/Application Support/com.apple.TCC"),
+)
+"""No grant may overlap one."""
+TOO_WIDE = (
+    *("/", "/Users", "/home", "/root", "/Library", "/System", "/bin", "/sbin", "/boot", "/etc", "/opt"),
+    *("/opt/homebrew", "/private", "/run", "/srv", "/tmp", "/var", "/usr", "/usr/bin", "/usr/sbin", "/usr/local"),
+    "/usr/share",
+)
+"""What is in one may be granted, but not the whole."""
+KERNEL = ("/dev", "/proc", "/sys")
+LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
+"""These may be granted only to read."""
+
+_CREDENTIAL_STORES = (
+    *(".aws", ".ssh", ".gnupg", ".netrc", ".docker", ".kube", ".config/gcloud", ".config/google-chrome", ".mozilla"),
+    *("Library/Keychains", "Library/Application Support/Google/Chrome", "Library/Application Support/Firefox"),
+)
+
+
+def operator_home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def credential_stores(home: str) -> list[str]:
+    """By their names and, where links lead elsewhere, by their real paths too."""
+    named = [os.path.join(home, store) for store in _CREDENTIAL_STORES]
+    return [*dict.fromkeys([*named, *map(os.path.realpath, named)])]

@@ -1,0 +1,189 @@
+"""From a config and a command line to the sandboxes that `run` will build: the agent's, and one for each tool."""
+
+import os
+import shutil
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from enforcer.config import variables
+from enforcer.config.locating import CONFIG
+from enforcer.config.shape import Config, Process
+from enforcer.places import state_root
+from enforcer.sandbox import places
+from enforcer.sandbox.grants import Surroundings, check_grants, protected, too_wide
+from enforcer.sandbox.installations import chain, installation
+from enforcer.sandbox.layout import GRANTS, Entry, Layout
+from enforcer.sandbox.paths import links_to, spelt, within
+from ingest.errors import InputError
+from ingest.log.state import is_own_file
+
+STATE = "It is enforcer's own state, which no policy may open"
+_SOURCE = "It is a config or a policy that this run loaded, which no policy may open or change"
+_CODE = "It is code that runs outside this sandbox, which no policy may change"
+
+
+class Spec(Struct):
+    """One sandbox, and the program that starts in it."""
+
+    tool: str | None
+    program: str
+    """An absolute path, with its links as they are, since a virtual environment is known by one."""
+    resolved: str
+    argv: list[str]
+    env: dict[str, str]
+    workspace: str | None
+    entries: list[Entry]
+    links: dict[str, str]
+    credential_reads: list[str]
+
+    def layout(self) -> Layout:
+        return Layout(self.entries, self.tool is not None)
+
+
+class Plan(Struct):
+    home: str
+    workspace: str
+    agent: Spec
+    tools: list[Spec]
+
+    def protect(self, sources: Sequence[str], code: Sequence[str]) -> None:
+        entries = [entry for path in sources for entry in protected(path, "hidden", _SOURCE)]
+        entries += [entry for path in code for entry in protected(path, "frozen", _CODE)]
+        for spec in (self.agent, *self.tools):
+            spec.entries += entries
+
+    def is_writable(self, path: str) -> bool:
+        """Whether the agent or a tool may have put something there, in this run or an earlier one."""
+        writable = ("governed", "write", "write_file")
+        trees = [entry.path for spec in (self.agent, *self.tools) for entry in spec.entries if entry.kind in writable]
+        return any(within(hop, tree) for hop in (os.path.realpath(path), *links_to(path)) for tree in trees)
+
+
+def _common(around: Surroundings) -> tuple[list[Entry], dict[str, str]]:
+    system = [path for path in places.SYSTEM if os.path.isdir(path)]
+    entries = [Entry(os.path.realpath(path), "system") for path in system]
+    entries += [Entry(path, "scratch") for path in places.SCRATCH]
+    entries += [Entry("/dev", "devices"), Entry("/dev/pts", "terminals"), Entry("/proc", "processes")]
+    entries += [Entry(path, "hidden", "It holds the system's secrets") for path in places.SYSTEM_SECRETS]
+    why = "It is a credential store, which only a grant of its own name opens"
+    entries += [Entry(store, "cut", why) for store in places.credential_stores(around.home)]
+    entries += [Entry(around.state, "hidden", STATE), *protected(str(state_root()), "hidden", STATE)]
+    return entries, {link: target for path in system for link, target in links_to(path).items()}
+
+
+def _workspace(path: str, place: str, home: str) -> str:
+    real = os.path.realpath(path)
+    problem = too_wide(real, "governed", home) if os.path.isdir(real) else "is not an existing directory"
+    if problem:
+        raise InputError(f"{place} {path}, which {problem}")
+    return real
+
+
+def _program(name: str, search_path: str, workspace: str, place: str) -> str:
+    if "/" not in name:
+        folders = os.pathsep.join(os.path.join(workspace, folder) for folder in search_path.split(os.pathsep))
+        if found := shutil.which(name, path=folders):
+            return found
+        raise InputError(f"{place} `{name}`, which is not on the PATH {search_path}")
+    path = os.path.join(workspace, name)
+    if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+        raise InputError(f"{place} {name}, which {'is not a program' if os.path.exists(path) else 'does not exist'}")
+    return path
+
+
+def _environment(process: Process, around: Surroundings) -> dict[str, str]:
+    if (home := process.env.get("HOME")) and within(os.path.realpath(home), around.state):
+        raise InputError(f"{around.file}: `{process.where}.env.HOME` is inside the state directory")
+    inherited = {"HOME": around.home, "PATH": os.environ.get("PATH") or "/usr/bin:/bin"}
+    return inherited | process.env | variables.TELEMETRY | {"USER": variables.USER}
+
+
+def _reachable(files: list[str], paths: list[str]) -> tuple[list[Entry], dict[str, str]]:
+    """The entries for `paths`, and the links by which `files` are named."""
+    system = [os.path.realpath(tree) for tree in places.SYSTEM]
+    entries = [Entry(path, "installation") for path in paths if not any(within(path, tree) for tree in system)]
+    return entries, {link: target for file in files for link, target in links_to(file).items()}
+
+
+def _spec(process: Process, tool: str | None, arguments: Sequence[str], around: Surroundings, trees: list[str]) -> Spec:
+    """`trees` are the governed ones that are known so far, with the agent's workspace first."""
+    argv, env = [*process.command, *arguments], _environment(process, around)
+    if not argv:
+        raise InputError("there is nothing to run; give a command, as in `enforcer run -- bash`")
+    granted = check_grants(process, around, trees)
+    place = f"{around.file}: `{process.where}.command` has" if process.command else "the command is"
+    program = _program(argv[0], env["PATH"], trees[0], place)
+    files = chain(program, env["PATH"])
+    # A table that names a command says what it needs.
+    needed = [*map(os.path.realpath, files)] if process.command else installation(files, around.home)
+    (own, own_links), (common, common_links) = _reachable(files, needed), _common(around)
+    stores = places.credential_stores(around.home)
+    reads = [entry.path for entry in granted.entries if entry.kind in ("read", "read_file")]
+    return Spec(
+        tool,
+        program,
+        os.path.realpath(program),
+        argv,
+        env,
+        process.workspace,
+        [*common, *own, *granted.entries, *(Entry(tree, "governed") for tree in trees)],
+        common_links | own_links | granted.links,
+        [spelt(store, around.home) for store in stores if any(within(path, store) for path in reads)],
+    )
+
+
+def _check_box_dir(config: Config, around: Surroundings, workspace: str) -> None:
+    state, problem = around.state, None
+    if within(state, workspace):
+        problem = "is in the agent's workspace; put it outside"
+    elif inside := [source for source in around.sources if within(source, state)]:
+        problem = f"holds {inside[0]}; give it a directory of its own"
+    elif not (os.path.isdir(os.path.dirname(state)) or within(state, os.path.realpath(state_root()))):
+        problem = f"is in {os.path.dirname(state)}, which does not exist"
+    elif os.path.isdir(state) and (names := os.listdir(state)) and not any(map(is_own_file, names)):
+        problem = "is not empty, and is not a state directory of enforcer's"
+    if problem:
+        raise InputError(f"{config.file}: `box_dir` {problem}")
+
+
+def _tool(label: str, process: Process, agent: Spec, around: Surroundings, trees: list[str]) -> Spec:
+    tool = _spec(process, label, (), around, trees)
+    if process.workspace:
+        tool.workspace = _workspace(process.workspace, f"{around.file}: `{process.where}.workspace` is", around.home)
+    # The agent's `deny` holds for a tool too, unless the tool names the path itself.
+    named = [entry.path for entry in tool.entries if entry.kind in GRANTS]
+    for entry in agent.entries:
+        if entry.kind in ("hidden", "frozen"):
+            lifted = entry.kind == "hidden" and any(within(path, entry.path) for path in named)
+            tool.entries.append(Entry(entry.path, "cut", entry.why) if lifted else entry)
+    return tool
+
+
+def make_plan(config: Config | None, state: str, sources: Sequence[str], arguments: Sequence[str]) -> Plan:
+    home, file = places.operator_home(), config.file if config else CONFIG
+    sources = [*sources, file] if config else sources
+    around = Surroundings(file, home, os.path.realpath(state), tuple(map(os.path.realpath, sources)))
+    # With no config to declare them in, a terminal would be of no known type.
+    terminal = {name: os.environ[name] for name in ("TERM", "LANG") if name in os.environ and os.isatty(1)}
+    process = config.agent if config else Process("agent", env=terminal)
+    place = f"{file}: `agent.workspace` is" if process.workspace else "the workspace would be the current directory,"
+    workspace = _workspace(process.workspace or os.getcwd(), place, home)
+    if within(workspace, around.state) and not config:
+        raise InputError(f"the state directory {state} holds the workspace; give it a directory of its own")
+    if config:
+        _check_box_dir(config, around, workspace)
+    agent = _spec(process, None, arguments, around, [workspace])
+    agent.workspace = workspace
+    agent.entries += protected(state, "hidden", STATE)
+    trees = [*dict.fromkeys([workspace, *(entry.path for entry in agent.entries if entry.kind == "governed")])]
+    tools = [_tool(label, table, agent, around, trees) for label, table in (config.tools if config else {}).items()]
+    # The agent starts a tool by its file, so it must find that, and must not be able to change what is in it.
+    programs = [file for tool in tools for file in chain(tool.program, tool.env["PATH"])]
+    entries, links = _reachable(programs, [*map(os.path.realpath, programs)])
+    agent.entries += entries
+    agent.links |= links
+    plan = Plan(home, workspace, agent, tools)
+    scripts = [word for tool in tools for word in tool.argv[1:] if os.path.isabs(word) and os.path.isfile(word)]
+    plan.protect(sources, [*programs, *scripts])
+    return plan

@@ -1,0 +1,147 @@
+"""The runs that are attached to `serve`. See `enforcer.attachment` for what they say."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from compiler import tree
+from compiler.check_box import file_patterns
+from enforcer import attachment, denials
+from enforcer.answers import Decision, OutcomeError
+from enforcer.attachment import Ask, Attach, Refuse, Step, Tell, Watch, Welcome
+from enforcer.loading import Policy
+from enforcer.own_code import own_code
+from enforcer.point import DecisionPoint, Open
+from enforcer.server.secrets import Masker
+from enforcer.server.service import MAX_REQUEST_BYTES, TOO_LARGE, Answer, Reply, Service, failure
+from ingest.event import Channel
+from ingest.requests import Outcome, Request
+
+_CUT_OFF: dict[str, dict[str, Any]] = {"fs": {"result": "indeterminate"}, "shell": {"status": -1}}
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Ask | Tell | Refuse).decode
+
+
+def _reply(message: attachment.Answer | Welcome) -> Reply:
+    return 200, _encode(message) + b"\n"
+
+
+_DONE = _reply(attachment.Answer(True))
+
+
+def _watches(policy: Policy) -> tuple[Watch, ...]:
+    watches = []
+    for rule, lowered in zip(policy.compiled.rules, policy.monitor.program.rules, strict=True):
+        listings = any(getattr(literal.value, "id", None) == "enumerate" for literal in tree.find(rule, tree.Literal))
+        watches += [Watch(lowered.id, action, pieces, listings) for action, pieces in file_patterns(rule)]
+    return tuple(watches)
+
+
+class Runs:
+    def __init__(self, service: Service, point: DecisionPoint, masker: Masker, none_left: Callable[[], None]) -> None:
+        self.service, self.point, self.masker, self._none_left = service, point, masker, none_left
+        self.policy: Policy
+        self.attached: set[Run] = set()
+        self.closed = False
+
+    def attach(self, line: bytes) -> tuple["Run | None", Reply]:
+        if self.closed:
+            return None, _reply(Welcome(ending=True))
+        try:
+            message = msgspec.json.decode(line, type=Attach)
+        except (ValueError, RecursionError):
+            message = None
+        if message is None or message.version != attachment.VERSION:
+            return None, _reply(Welcome("it is another version of enforcer; stop it first"))
+        sources = {part: source for part, source in msgspec.structs.asdict(self.policy.sources).items() if source}
+        for part in dict.fromkeys((*sources, *message.texts)):
+            if message.texts.get(part) != (sources[part].text if part in sources else None):
+                has = f"what {sources[part].name} held when it was loaded" if part in sources else "the default"
+                advice = "Use the same file, or stop it; if the file has been edited, send it SIGHUP"
+                return None, _reply(Welcome(f"its {part.replace('_', ' ')} differs: it has {has}. {advice}"))
+        self.attached.add(run := Run(self, message.session))
+        return run, _reply(Welcome("", self.policy.files, (*own_code(), *self.policy.code), _watches(self.policy)))
+
+    def detach(self, run: "Run") -> None:
+        if run in self.attached:
+            self.attached.remove(run)
+            run.cut_off()
+            if not self.attached:
+                self._none_left()
+
+    def close(self) -> None:
+        self.closed = True
+        for run in [*self.attached]:
+            self.detach(run)
+
+
+class Run:
+    def __init__(self, runs: Runs, session: str) -> None:
+        self._service, self._point, self._masker, self._session = runs.service, runs.point, runs.masker, session
+        self._tickets: dict[int, list[tuple[Open, Step]]] = {}
+        self._last_ticket = 0
+        self._cut_off = False
+
+    def receive(self, line: bytes) -> Answer:
+        if self._cut_off:
+            return failure(503, "`enforcer serve` is stopping")
+        try:
+            message = _decode(line)
+            if isinstance(message, Ask):
+                reply = self._ask(message, line)
+            elif isinstance(message, Tell):
+                self._end(self._tickets.pop(message.ticket), message.output, message.error)
+                reply = _DONE
+            else:
+                request, why = self._request(message.step, message.channel, line), self._masker.text(message.why)
+                refusal = self._point.refuse(request, self._point.stamp(), "enforcement", why, denials.FLOOR)
+                reply = _denied(0, refusal)
+        except OutcomeError as error:
+            return failure(error.status, str(error))
+        except Exception as error:
+            return self._service.broken(error)
+        return self._service.durable(reply)
+
+    def cut_off(self) -> None:
+        """The run has gone, so nobody will say how its open requests ended."""
+        self._cut_off = True
+        while self._tickets:
+            for found, step in self._tickets.popitem()[1]:
+                with suppress(OutcomeError):
+                    self._end([(found, step)], _CUT_OFF[step.action.partition(":")[0]], None)
+
+    def _request(self, step: Step, channel: Channel, line: bytes) -> Request:
+        request = Request(step.action, step.input, session=self._session, channel=channel)
+        return self._masker.message(request, line) if self._masker.secrets else request
+
+    def _ask(self, ask: Ask, line: bytes) -> Reply:
+        point = self._point
+        allowed: list[tuple[Open, Step]] = []
+        for index, step in enumerate(ask.steps):
+            request = self._request(step, ask.channel, line)
+            if len(line) > MAX_REQUEST_BYTES:
+                return _denied(index, point.refuse(request, point.stamp(), "invalid_request", TOO_LARGE))
+            decision = point.decide(request, point.stamp(), None, ask.admitted)
+            if decision.verdict != "allow":
+                self._end(allowed, None, "a later request of the same operation was denied")
+                return _denied(index, decision)
+            found = point.take(decision.request_id)
+            if step.output is not None:
+                allowed.append((found, step))
+        if ask.done:
+            self._end(allowed, None, None)
+            return _DONE
+        self._last_ticket += 1
+        self._tickets[self._last_ticket] = allowed
+        return _reply(attachment.Answer(True, self._last_ticket))
+
+    def _end(self, allowed: list[tuple[Open, Step]], output: dict[str, Any] | None, error: str | None) -> None:
+        for found, step in allowed:
+            self._point.end(found, Outcome("", None if error else output or step.output, error), self._point.stamp())
+
+
+def _denied(index: int, decision: Decision) -> Reply:
+    return _reply(attachment.Answer(step=index, rules=decision.rules, reason=decision.reason))

@@ -1,0 +1,16 @@
+"""The `serve` that `run` starts. Its arguments are `state=DIR`, `policy=FILE` and likewise for any schemas."""
+
+import sys
+from pathlib import Path
+
+from enforcer.failures import reported
+from enforcer.loading import PolicyFiles
+from enforcer.server.main import Options, serve
+
+if __name__ == "__main__":
+    named = dict(argument.split("=", 1) for argument in sys.argv[1:])
+    state = Path(named.pop("state"))
+    try:
+        serve(Options(PolicyFiles(**named), state, None, "incremental", sync=False, transient=True))
+    except Exception as error:
+        sys.exit(reported(error))

@@ -1,0 +1,76 @@
+"""`enforcer init`: `survey` looks at the project and the machine, and `config_text` and `policy_text` write it down."""
+
+import os
+import re
+from pathlib import Path
+
+from enforcer.config.locating import ADOPTED, CONFIG
+from enforcer.sandbox.notices import say
+from enforcer.starter.config_text import config_text
+from enforcer.starter.policy_text import policy_text
+from enforcer.starter.survey import POLICY, Survey, git, survey
+from ingest.errors import InputError
+from ingest.text import quote, shorten
+
+_HOST = r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*"
+
+
+def _keep_out_of_git() -> bool:
+    """The agent cannot read these two, so `git add -A` would fail on them."""
+    exclude = git("rev-parse", "--git-path", "info/exclude")
+    if not exclude:
+        return False
+    path, prefix = Path(exclude), re.sub(r"[*?\[\\]", r"\\\g<0>", git("rev-parse", "--show-prefix"))
+    had = path.read_bytes() if path.exists() else b""
+    lines = [line for name in (CONFIG, POLICY) if (line := os.fsencode(f"/{prefix}{name}")) not in had.splitlines()]
+    path.parent.mkdir(exist_ok=True)
+    with path.open("ab") as file:
+        file.write(b"\n" * bool(lines and had and not had.endswith(b"\n")) + b"".join(line + b"\n" for line in lines))
+    return True
+
+
+def _make_home(found: Survey, offline: bool) -> None:
+    """Cargo must be able to write in its home. One that cannot download gets the operator's crates to read."""
+    os.makedirs(found.agent_home, mode=0o700)
+    for part in (".cargo/registry", ".cargo/git") if offline else ():
+        if (crates := os.path.realpath(os.path.join(found.home, part))) in found.reads:
+            Path(found.agent_home, ".cargo").mkdir(exist_ok=True)
+            Path(found.agent_home, part).symlink_to(crates)
+
+
+def _advice(found: Survey, in_git: bool, has_hosts: bool) -> list[str]:
+    lines = [f"wrote {CONFIG} and {POLICY}; read them, and change what you like"]
+    if in_git:
+        lines.append("git is told to ignore both (in .git/info/exclude), since the agent cannot read them")
+    if found.toolchains:
+        lines.append(f"granted to read: {', '.join(found.toolchains)}")
+    if found.harness and not found.command:
+        lines.append(
+            f"`{found.harness.program}` is not on PATH, so {CONFIG} has no command; install it and use --force"
+        )
+    if has_hosts or found.harness:
+        lines.append("the sandbox has no network in this version, so the policy's hosts cannot be reached from it")
+    return [*lines, "start it with `enforcer run`" if found.command else "try it with `enforcer run -- bash`"]
+
+
+def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], force: bool) -> None:
+    hosts = tuple(dict.fromkeys(host.lower().rstrip(".") for host in hosts))
+    for host in hosts:
+        if not re.fullmatch(_HOST, host):
+            raise InputError(f"--host {quote(shorten(host, 80))} is not a host; write pypi.org or *.example.com")
+    if (taken := [name for name in (CONFIG, POLICY) if os.path.lexists(name)]) and not force:
+        raise InputError(f"{taken[0]} exists already; --force replaces it")
+    found = survey(harness)
+    try:
+        texts = {CONFIG: config_text(found, autonomy).encode(), POLICY: policy_text(found, autonomy, hosts).encode()}
+    except UnicodeEncodeError:
+        raise InputError(f"a path here is not UTF-8, so {CONFIG} cannot hold it; use `run --policy FILE`") from None
+    os.makedirs(found.state, mode=0o700, exist_ok=True)
+    if not os.path.lexists(found.agent_home):  # One that exists may hold links of the agent's.
+        _make_home(found, offline=not hosts)
+    for name, text in texts.items():
+        Path(name).unlink(missing_ok=True)  # It may be a link, which must not be written through.
+        Path(name).write_bytes(text)
+    Path(found.state, ADOPTED).touch(0o600)
+    for line in _advice(found, _keep_out_of_git(), bool(hosts)):
+        say(line)

@@ -1,0 +1,127 @@
+"""What `init` needs to know: the project, the harness, and the toolchains and programs on this machine."""
+
+import os
+import re
+import shutil
+import subprocess
+
+from msgspec import Struct
+
+from enforcer.places import default_state
+from enforcer.sandbox import places
+from enforcer.sandbox.grants import too_wide
+from enforcer.sandbox.installations import chain, installation, outermost, toolchains
+from enforcer.sandbox.paths import within
+from ingest.errors import InputError
+
+POLICY = "policy.dw"
+
+
+class Harness(Struct, frozen=True):
+    program: str
+    arguments: tuple[str, ...]
+    env: dict[str, str]
+    settings: tuple[str, ...]
+    """Its files in a project, which can make it run commands."""
+    model_hosts: tuple[str, ...]
+
+
+HARNESSES = {
+    "claude-code": Harness(
+        "claude", (), {"DISABLE_AUTOUPDATER": "1"}, (".claude", ".claude/*", ".mcp.json"), ("api.anthropic.com",)
+    ),
+    # A second sandbox cannot be built inside this one.
+    "codex": Harness(
+        "codex", ("-c", 'sandbox_mode="danger-full-access"'), {}, (".codex", ".codex/*"), ("api.openai.com",)
+    ),
+    "strands": Harness("strands", (), {}, (".strands", ".strands/*"), ("bedrock-runtime.*.amazonaws.com",)),
+    "pi": Harness("pi", (), {}, (".pi", ".pi/*"), ("api.anthropic.com", "api.openai.com")),
+}
+_HELPERS = ("git", "rg", "fd", "fdfind", "awk", "diff", "cmp", "file", "which", "tree", "less", "ps", "getconf")
+_TOOLCHAIN_VARIABLES = {
+    "pyenv": {"PYENV_ROOT": ".pyenv"},
+    "nvm": {"NVM_DIR": ".nvm"},
+    "cargo": {"RUSTUP_HOME": ".rustup"},
+    "uv": {"UV_PYTHON_INSTALL_DIR": ".local/share/uv/python"},
+}
+
+
+class Survey(Struct, frozen=True):
+    name: str
+    home: str
+    workspace: str
+    state: str
+    agent_home: str
+    harness: Harness | None
+    command: list[str]
+    toolchains: list[str]
+    reads: list[str]
+    """The real paths of the toolchains and the harness."""
+    helpers: list[str]
+    """The real paths of the programs, and the directories of programs, that an agent needs in order to look about."""
+    hooks: str | None
+    """Where git has been told to find hooks, if that is in the workspace."""
+    env: dict[str, str]
+
+
+def git(*arguments: str) -> str:
+    """What it prints, or nothing if it fails or is absent."""
+    try:
+        done = subprocess.run(["git", *arguments], stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _environment(home: str, found: list[str]) -> dict[str, str]:
+    env = {"TERM": os.environ.get("TERM", "xterm-256color"), "LANG": os.environ.get("LANG", "C.UTF-8")}
+    for toolchain in found:
+        env |= {name: os.path.realpath(os.path.join(home, at)) for name, at in _TOOLCHAIN_VARIABLES[toolchain].items()}
+    # The operator's own git config may hold tokens, so only the name in it is passed on.
+    for part in ("name", "email"):
+        if value := git("config", f"user.{part}"):
+            env |= {f"GIT_{role}_{part.upper()}": value for role in ("AUTHOR", "COMMITTER")}
+    return env
+
+
+def _search_path(visible: list[str], first: list[str]) -> str:
+    folders = [os.path.realpath(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
+    useful = (folder for folder in folders if any(within(folder, t) or os.path.dirname(t) == folder for t in visible))
+    return os.pathsep.join(dict.fromkeys([*first, *filter(os.path.isdir, useful), "/usr/bin", "/bin"]))
+
+
+def survey(harness_name: str | None) -> Survey:
+    home, workspace, state = places.operator_home(), os.getcwd(), default_state()
+    if problem := too_wide(workspace, "governed", home):
+        raise InputError(f"run `enforcer init` in a project's directory: {workspace} {problem}")
+    name = re.sub(r"[^A-Za-z0-9_-]", "-", os.path.basename(workspace))[:32]
+    data = os.environ.get("XDG_DATA_HOME", "")
+    data = os.path.realpath(data if os.path.isabs(data) else os.path.join(home, ".local", "share"))
+    harness, found, search = HARNESSES.get(harness_name or ""), toolchains(home), os.pathsep.join(os.get_exec_path())
+    program = harness and shutil.which(harness.program)
+    files = chain(os.path.abspath(program), search) if program else []
+    pythons = [path for venv in (".venv", "venv") if os.path.isfile(path := f"{workspace}/{venv}/bin/python")]
+    system = [os.path.realpath(tree) for tree in places.SYSTEM]
+    own = installation(files, home)
+    reads = outermost([*(path for paths in found.values() for path in paths), *own, *installation(pythons, home)])
+    reads = [path for path in reads if not any(within(path, tree) for tree in (*system, workspace))]
+    reads = [path for path in reads if not too_wide(path, "read", home)]
+    path = _search_path([*system, *reads], [os.path.dirname(python) for python in pythons])
+    helpers = [*(shutil.which(helper, path=path) for helper in _HELPERS), git("--exec-path")]
+    real_helpers = [os.path.realpath(helper) for helper in helpers if helper]
+    hooks = os.path.realpath(hooks_path) if (hooks_path := git("config", "--path", "core.hooksPath")) else None
+    agent_home = os.path.join(data, "enforcer", "homes", f"{name}-{state.name.rpartition('-')[2]}")
+    return Survey(
+        name,
+        home,
+        workspace,
+        str(state),
+        agent_home,
+        harness,
+        [files[0], *harness.arguments] if harness and files else [],
+        [*found],
+        reads,
+        outermost([*(helper for helper in real_helpers if not within(helper, workspace)), *own]),
+        hooks if hooks and hooks != workspace and within(hooks, workspace) else None,
+        {"HOME": agent_home, "PATH": path, **_environment(home, [*found]), **(harness.env if harness else {})},
+    )
