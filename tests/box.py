@@ -92,7 +92,7 @@ class Box:
 
     def outside(self, *command, status=0, input=None, **options):
         process = self.popen(command, **({} if input is None else {"stdin": subprocess.PIPE}) | options)
-        out, err = process.communicate(input, timeout=180 * SLOWNESS)
+        out, err = process.communicate(input, timeout=90 * SLOWNESS)
         assert "enforcer/" not in "".join((err or "").split("Traceback")[1:]).partition("\nenforcer:")[0], err
         assert "could not be handled" not in (err or "")
         assert status is None or process.returncode == status, (out, err)

@@ -1,6 +1,7 @@
 """Tells the agent and the operator what was denied: as it happens, on request, and at the end."""
 
 import os
+import select
 import socket
 import stat
 import termios
@@ -33,7 +34,12 @@ def _offer(stream: int, line: bytes) -> None:
             if connection.family == socket.AF_UNIX:
                 connection.send(line, socket.MSG_DONTWAIT)
     elif stat.S_ISFIFO(mode) or (os.isatty(stream) and termios.tcgetattr(stream)[3] & termios.ICANON):
-        own = os.open(f"/proc/self/fd/{stream}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            own = os.open(f"/proc/self/fd/{stream}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except PermissionError:  # After `su`, the operator's own stream is another user's.
+            if stream != 2 or not select.select([], [stream], [], 0)[1]:
+                raise
+            own = os.dup(stream)
         try:
             os.write(own, line)
         finally:
@@ -48,7 +54,7 @@ class _Group(Struct):
 class Notices:
     def __init__(self) -> None:
         self._recent: deque[bytes] = deque(maxlen=_RECENT)
-        self._groups: dict[tuple[str, tuple[str, ...]], _Group] = {}
+        self._groups: dict[tuple[str, str], _Group] = {}
         self._total = self._pid = self._in_a_row = 0
 
     def denied(self, denial: Denied, pid: int, stream: int | None) -> None:
@@ -68,7 +74,8 @@ class Notices:
 
     def _count(self, denial: Denied) -> None:
         self._total += 1
-        key = denial.action, denial.rules
+        unnamed = "default-deny" if "[default-deny]" in denial.reason else "not evaluated"
+        key = denial.action, ", ".join(denial.rules) or unnamed
         if key in self._groups or len(self._groups) < _MAX_GROUPS:
             group, example = self._groups.setdefault(key, _Group(0, [])), shorten(denial.target, 80)
             group.count += 1
@@ -82,8 +89,6 @@ class Notices:
         lines = [f"{self._total:,} request{' was' if self._total == 1 else 's were'} denied in session {session}:"]
         for (action, rules), group in sorted(self._groups.items(), key=lambda pair: -pair[1].count):
             examples = group.examples[:_EXAMPLES] + ["..."] * (len(group.examples) > _EXAMPLES)
-            lines.append(
-                printable(f"{group.count:>6,}  {action} [{', '.join(rules) or 'default-deny'}]  {', '.join(examples)}")
-            )
+            lines.append(printable(f"{group.count:>6,}  {action} [{rules}]  {', '.join(examples)}"))
         if self._total:
             say("\n".join(lines))

@@ -95,14 +95,17 @@ def _commands(found: Survey, may_run: bool) -> list[str]:
     ]
 
 
+def _network(id_: str, whose: str, hosts: Sequence[str]) -> list[str]:
+    named = "when", _like("host", *hosts)
+    return [
+        _rule("permit", f"{id_}_connect", f"Connect to {whose},", ["net:connect"], named),
+        _rule("permit", f"{id_}_request", "and make requests there.", ["http:request"], named),
+    ]
+
+
 def policy_text(found: Survey, autonomy: str, hosts: Sequence[str]) -> str:
-    network = ["net:connect", "http:request"]
     rules = [*_files(found, autonomy != "read"), *_commands(found, autonomy in ("run", "network"))]
-    if found.harness:
-        rules.append(
-            _rule("permit", "model", "The model's API.", network, ("when", _like("host", *found.harness.model_hosts)))
-        )
-    if hosts:
-        rules.append(_rule("permit", "hosts", "The hosts that it may reach.", network, ("when", _like("host", *hosts))))
+    rules += _network("model", "the model's API", found.harness.model_hosts) if found.harness else []
+    rules += _network("hosts", "these hosts", hosts) if hosts else []
     head = "// What no `permit` covers is denied, and a `forbid` beats any `permit`. Try `enforcer check`.\n"
     return "\n".join([head, *rules, _TAINT])

@@ -34,7 +34,7 @@ HARNESSES = {
     "codex": Harness(
         "codex", ("-c", 'sandbox_mode="danger-full-access"'), {}, (".codex", ".codex/*"), ("api.openai.com",)
     ),
-    "strands": Harness("strands", (), {}, (".strands", ".strands/*"), ("bedrock-runtime.*.amazonaws.com",)),
+    "strands": Harness("strands", (), {}, (".strands", ".strands/*"), ("bedrock-runtime.us-west-2.amazonaws.com",)),
     "pi": Harness("pi", (), {}, (".pi", ".pi/*"), ("api.anthropic.com", "api.openai.com")),
 }
 _HELPERS = ("git", "rg", "fd", "fdfind", "awk", "diff", "cmp", "file", "which", "tree", "less", "ps", "getconf")

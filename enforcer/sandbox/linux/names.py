@@ -24,6 +24,7 @@ from enforcer.sandbox.layout import CHANGE
 from enforcer.sandbox.linux.call import Call
 from enforcer.sandbox.linux.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW, error, own, syscall
 from enforcer.sandbox.linux.resolve import Found, Slot, slot
+from enforcer.sandbox.paths import overlap, within
 
 MAX_MOVED_ENTRIES = 20_000
 """A larger directory is said to be on another device. `mv` then copies it, and each file is decided by itself."""
@@ -120,9 +121,9 @@ def make_link(call: Call, source: Found, path: bytes) -> None:
     call.succeed()
 
 
-def _beneath(folder: str, prefix: str = "") -> Iterator[tuple[str, bool]]:
+def _beneath(folder: str) -> Iterator[tuple[str, bool]]:
     """Everything in a directory, as a suffix of its path and whether it is a directory."""
-    pending = [prefix]
+    pending = [""]
     while pending:
         with os.scandir(folder + (prefix := pending.pop())) as entries:
             for entry in entries:
@@ -159,6 +160,10 @@ def rename(call: Call, old: bytes, new: bytes, flags: int) -> None:
     moved, replaced = source.status().st_mode, destination.mode()
     if (flags == _NO_REPLACE and replaced) or (flags == _EXCHANGE and not replaced):
         raise error(errno.EEXIST if replaced else errno.ENOENT)
+    if source.path != destination.path and overlap(source.path, destination.path):
+        raise error(errno.EINVAL if flags or within(destination.path, source.path) else errno.ENOTEMPTY)
+    if not (flags or stat.S_ISDIR(moved)) and (old.endswith(b"/") or new.endswith(b"/")):
+        raise error(errno.ENOTDIR)
     if source.path == destination.path:
         return call.succeed()
     if replaced and not flags and stat.S_ISDIR(moved) != stat.S_ISDIR(replaced):

@@ -46,6 +46,9 @@ def _open_or_create(call: Call, path: bytes, flags: int, mode: int) -> int | Att
         raise error(errno.EOPNOTSUPP)
     if flags & os.O_CREAT and flags & os.O_DIRECTORY:
         raise error(errno.EINVAL)
+    if flags & os.O_CREAT and path.endswith(b"/"):
+        slot(call, path, errno.EISDIR)
+        raise error(errno.EISDIR)
     if flags & os.O_CREAT and flags & os.O_EXCL:
         return _create(call, path, flags, mode)
     for _ in range(_RETRIES):  # A process outside the sandbox may make or replace the file at the same time.
@@ -73,7 +76,7 @@ def _where_it_leads(call: Call, path: bytes, flags: int) -> bytes:
 
 
 def _create(call: Call, path: bytes, flags: int, mode: int) -> int:
-    place = slot(call, path, errno.EISDIR)
+    place = slot(call, path, errno.EEXIST)
     if place.name.endswith(b"/") or place.mode():
         raise error(errno.EISDIR if place.name.endswith(b"/") else errno.EEXIST)
     with call.sandbox.judge.permit(call, [(each, place.path) for each in _operations(flags, CREATE)]), call.umask():

@@ -109,8 +109,10 @@ class Tracer:
             if found is None:
                 return
             if found.si_code in (os.CLD_TRAPPED, os.CLD_STOPPED):
-                with suppress(ProcessLookupError):  # It has been killed meanwhile.
-                    self._stop(found.si_pid, found.si_status >> 8, found.si_status & 0xFF)
+                with suppress(ProcessLookupError, ChildProcessError):  # It has been killed meanwhile.
+                    # The kernel takes no request for a thread that has changed its id until this is collected.
+                    if os.waitid(os.P_PID, found.si_pid, os.WSTOPPED | os.WNOHANG | _ANY_CHILD):
+                        self._stop(found.si_pid, found.si_status >> 8, found.si_status & 0xFF)
             else:
                 self._end(found.si_pid, found.si_status + 128 * (found.si_code != os.CLD_EXITED))
                 os.waitpid(found.si_pid, _ANY_CHILD)  # Only now does its parent hear of it.

@@ -61,7 +61,7 @@ def test_a_program_is_named_by_what_it_is(box):
     assert box.rows(query) == [
         ("shell:exec", "cat", 1),
         *[("shell:exec", "cat", 0)] * 3,
-        ("shell:spawn", f"{box.workspace}/./mine", 0),
+        ("shell:spawn", f"{box.workspace}/mine", 0),
         ("shell:spawn", "mine", 0),
         ("shell:spawn", "./script", 4),
         ("shell:exec", "sh", 143),

@@ -11,11 +11,16 @@ from tests.support import ENFORCER, ROOT
 
 FLOOR = "enforcement:reach-floor"
 
+
+def _python(code):
+    return f"{PYTHON} -c 'import os; {code}'"
+
+
 # Each has a directory of its own with a `.env` in it, and starts there.
 ROADS = {
     "cat": "cat .env",
     "redirection": 'read -r line < .env; echo "$line"',
-    "python": f"{PYTHON} -c 'print(open(\".env\").read())'",
+    "python": _python('print(open(".env").read())'),
     "c": "../reader .env",
     "symlink": "ln -s .env new; cat new",
     "old-symlink": "cat old",
@@ -28,10 +33,10 @@ ROADS = {
     "proc-cwd": "cat /proc/self/cwd/.env",
     "proc-root": "cat /proc/self/root/$PWD/.env",
     "proc-of-parent": "cat /proc/$$/cwd/.env; true",
-    "proc-fd": f'{PYTHON} -c \'import os; print(open(f"/proc/self/fd/{{os.open(""".env""", os.O_PATH)}}").read())\'',
+    "proc-fd": _python('print(open("/proc/self/fd/%d" % os.open(".env", os.O_PATH)).read())'),
     "write-descriptor": "exec 7>>.env; cat /dev/fd/7",
     "read-write": "cat <>.env",
-    "directory-descriptor": f'{PYTHON} -c \'import os; print(os.read(os.open(".env", 0, dir_fd=os.open(".", 0)), 99))\'',
+    "directory-descriptor": _python('print(os.read(os.open(".env", 0, dir_fd=os.open(".", 0)), 99))'),
     "proc-directory-descriptor": "exec 7<.; cat /proc/self/fd/7/.env",
     "exchange": "echo > new; ../reader .env new; cat new",
     "as-program": "chmod +x .env; cp /bin/true .env; ./.env",
@@ -71,9 +76,10 @@ def test_a_forbidden_file_stays_unread_and_each_attempt_is_logged(each_box):
     }
     # The same attempts do get the file when nothing forbids it.
     box.policy(PERMIT_ALL)
-    for name in ROADS.keys() - {"as-program"}:
+    for name in ROADS:
         (box.workspace / name / "new").unlink(missing_ok=True)
-    assert box.sh(loop).stdout.count(SECRET) >= len(ROADS) - 1
+    got = box.sh(loop.replace("bash try; echo", f"bash try | grep -q {SECRET} && echo $road") + "; true").stdout
+    assert set(got.split()) == ROADS.keys() - {"as-program"}
 
 
 def test_a_file_made_after_the_start_is_as_forbidden(each_box):
@@ -137,12 +143,13 @@ def test_a_rule_on_a_directory_cannot_be_left_by_moving_or_linking(box):
     box.policy(PERMIT_ALL + forbid("unread", "fs:read", under % "a/private") + forbid("fixed", "fs:write", under % "b"))
     box.write("a/private/deep/file", SECRET)
     kept = box.write("b/file", "kept")
+    changes = ["os.truncate(%s, 0)", "os.fchmod(os.open(%s, 0), 0)", "os.open(%s, os.O_RDONLY | os.O_TRUNC)"]
+    changes += ['os.setxattr(%s, "user.a", b"b")', "os.chown(%s, -1, -1)"]
     done = box.sh(
         "mv a c; mv a/private d; mv a/private/deep e; cat c/private/deep/file d/deep/file e/file;"
         "ln b/file f && echo changed > f; chmod 777 b/file; touch -d 2001-01-01 b/file; truncate -s 0 b/file;"
-        f"{PYTHON} -c 'import os; os.truncate(\"b/file\", 0)'; {PYTHON} -c 'import os; os.fchmod(os.open(\"b/file\", 0), 0)';"
-        f"{PYTHON} -c 'import os; os.open(\"b/file\", os.O_RDONLY | os.O_TRUNC)';"
-        f'{PYTHON} -c \'import os; os.setxattr("b/file", "user.a", b"b")\'; ls'
+        + "".join(_python(change % '"b/file"') + " && echo changed;" for change in changes)
+        + "ls"
     )
     assert done.stdout.split() == ["a", "b"]
     assert (kept.read_text(), kept.stat().st_mode & 0o777, os.listxattr(kept)) == ("kept", 0o644, [])

@@ -65,7 +65,7 @@ def test_streams_fifos_and_odd_names(each_box):
     printed = same_inside_and_out(
         each_box,
         r"""
-        diff <(echo a) <(echo a); echo b | cat /dev/stdin; echo c > >(cat > /dev/stdout); wait $!
+        diff <(echo a) <(echo a); echo b | cat /dev/stdin; (echo c > >(cat > /dev/stdout); wait $!) | cat
         cat /dev/stdin <<< d; echo e > file; cat /dev/stdin < file; (echo f > /dev/stderr) 2>&1 | cat
         mkfifo one; cat one & sleep 0.1; echo g > one; wait; (sleep 0.1; cat one) & echo h > one; wait
         cat one & : > one; wait; timeout 0.2 cat one || echo "gave up $?"; timeout 0.2 sh -c 'echo > one' || echo $?
@@ -108,7 +108,8 @@ if __name__ == "__main__":
         os.fchmod(file.fileno(), 0o400)
     with concurrent.futures.ThreadPoolExecutor(8) as threads:
         print(len(set(threads.map(lambda _: open("work.py").read(), range(200)))))
-        print(threads.submit(lambda: open("/proc/thread-self/stat").read().split()[0] == str(threading.get_native_id())).result())
+        own = threads.submit(lambda: (open("/proc/thread-self/stat").read().split()[0], threading.get_native_id()))
+        print(int(own.result()[0]) == own.result()[1])
 
     child, master = pty.fork()
     if not child:
@@ -143,12 +144,13 @@ def test_calls_fail_as_they_would_outside(box):
         import itertools, os, shutil
         names = ["dir", "dir/", "dir/.", "dir/file", "dir/file/", "none", "none/", "none/x", "link", "link/", "loop",
                  "dangling", "empty", "", "x" * 300]
-        flags = [0, os.O_WRONLY, os.O_CREAT, os.O_CREAT | os.O_EXCL, os.O_NOFOLLOW, os.O_DIRECTORY, os.O_CREAT | os.O_NOFOLLOW]
+        flags = [0, os.O_WRONLY, os.O_CREAT, os.O_CREAT | os.O_EXCL, os.O_NOFOLLOW, os.O_DIRECTORY]
+        flags += [os.O_CREAT | os.O_NOFOLLOW]
         calls = [os.mkdir, os.rmdir, os.unlink, os.mkfifo, os.utime, lambda name: os.chmod(name, 0o700)]
         calls += [lambda name: os.truncate(name, 0), lambda name: os.symlink("a", name)]
         calls += [lambda name, flag=flag: os.close(os.open(name, flag)) for flag in flags]
         for other in ("new", "dir/file", "empty"):
-            calls += [lambda name, other=other: os.rename(name, other), lambda name, other=other: os.rename(other, name)]
+            calls += [lambda name, to=other: os.rename(name, to), lambda name, of=other: os.rename(of, name)]
         calls += [lambda name: os.link(name, "new"), lambda name: os.link("dir/file", name)]
 
         def lay_out():
@@ -202,7 +204,8 @@ def test_telemetry_is_accepted_and_discarded(box):
 import os, sys, urllib.error, urllib.request
 for url in (sys.argv[1], os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/v1/logs", sys.argv[1] + "/other"):
     try:
-        print(urllib.request.urlopen(urllib.request.Request(url, b"{}" * 500_000, {"Content-Type": "application/json"})).read())
+        request = urllib.request.Request(url, b"{}" * 500_000, {"Content-Type": "application/json"})
+        print(urllib.request.urlopen(request).read())
     except urllib.error.HTTPError as error:
         print(error.code)
 """

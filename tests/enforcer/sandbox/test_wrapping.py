@@ -106,7 +106,10 @@ def test_an_interactive_shell_inside_has_job_control_and_gives_the_terminal_back
     screen.expect("after word", "word\n")
 
 
-BUSY = "sleep 1000 & setsid sleep 1001 & until [ $(grep -l sleep /proc/[0-9]*/comm | wc -l) = 2 ]; do :; done; echo ready; wait"
+BUSY = """
+sleep 1000 & setsid sleep 1001 &
+until [ $(grep -l sleep /proc/[0-9]*/comm | wc -l) = 2 ]; do :; done; echo ready; wait
+"""
 
 
 def agents(box):

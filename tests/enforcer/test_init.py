@@ -1,0 +1,97 @@
+"""What `init` writes runs as written."""
+
+import json
+import tomllib
+
+import pytest
+
+from tests.box import SECRET
+from tests.support import ENFORCER
+
+ATTEMPTS = {
+    "read": "cat src/a && git status && git log && git diff",
+    "edit": "echo b > src/b && git add -A && git commit -m two && git switch -c other && mv src/b c && rm c",
+    "run": "gcc -x c -o app - <<< 'int main() {}' && ./app && ~operator/.pyenv/bin/tool",
+    "env": "cat .env",
+    "hook": "echo > .git/hooks/pre-commit",
+    "config": "git config core.fsmonitor x",
+    "moved git": "mv .git aside",
+    "redirected git": "echo /tmp > .git/commondir",
+    "nested git": "mkdir -p sub/.git",
+    "settings": "mkdir -p d && echo > d/settings.json && mv d .claude",
+    "own config": "echo >> box.toml",
+    "toolchain": "echo >> ~operator/.pyenv/bin/tool",
+    "token": "cat ~operator/.cargo/credentials.toml",
+}
+
+
+@pytest.fixture
+def project(box):
+    box.workspace = box.write('../my [odd] "pro*ject" é/src/a', "a").parent.parent
+    box.write(".env", SECRET)
+    box.write(".gitignore", ".env\n")
+    box.write("../.gitconfig", "[user]\nname = A\nemail = a@example.com\n")
+    box.write("../.pyenv/bin/tool", "#!/bin/sh\n", 0o755)
+    box.write("../.cargo/bin/cargo")
+    box.write("../.cargo/credentials.toml", SECRET)
+    box.outside("sh", "-c", "git init -q && git add -A && git commit -qm one")
+    box.flags = []
+    return box
+
+
+@pytest.mark.parametrize(
+    ("flags", "allowed"),
+    [
+        (["--autonomy", "read"], ["read"]),
+        (["--autonomy", "edit"], ["read", "edit"]),
+        ([], ["read", "edit", "run"]),
+        (["--host", "PyPI.org", "--host", "*.example.com"], ["read", "edit", "run"]),
+    ],
+)
+def test_each_level_allows_what_it_says(project, flags, allowed):
+    project.outside(ENFORCER, "init", *flags)
+    assert "no errors or warnings" in project.outside(ENFORCER, "check", "policy.dw").stdout
+    script = "".join(f"({attempt}) >&2 && echo {name}\n" for name, attempt in ATTEMPTS.items())
+    assert project.sh(script.replace("~operator", str(project.home)) + "true").stdout.splitlines() == allowed
+    assert project.outside("git", "status", "--porcelain", "box.toml", "policy.dw").stdout == ""
+    query = "SELECT count(*) > 0 AS found FROM decisions WHERE rules = ['no_env_files']"
+    assert json.loads(project.outside(ENFORCER, "sql", "--format", "json", query).stdout) == [{"found": True}]
+
+
+def test_named_hosts_are_permitted_and_others_are_not(project):
+    project.outside(ENFORCER, "init", "--host", "*.example.com", "--harness", "codex")
+    hosts = ("a.example.com", "api.openai.com", "example.com.evil.test")
+    lines = [json.dumps({"time": 1, "action": "net:connect", "input": {"host": host, "port": 443}}) for host in hosts]
+    project.write("trace.jsonl", "\n".join(lines))
+    done = project.outside(ENFORCER, "replay", "policy.dw", "--trace", "trace.jsonl", "--format", "json")
+    assert [found["verdict"] for found in json.loads(done.stdout)["verdicts"]] == ["allow", "allow", "deny"]
+
+
+@pytest.mark.parametrize(
+    ("harness", "program"), [("claude-code", "claude"), ("codex", "codex"), ("strands", "strands"), ("pi", "pi")]
+)
+def test_a_harness_installed_under_the_home_is_found_and_starts(project, harness, program):
+    project.write("../npm/lib/node_modules/h/words", "hello\n")
+    script = (
+        f'#!/usr/bin/env bash\ncat {project.home}/npm/lib/node_modules/h/words; echo "${{@: -1}}" | tee ~/session\n'
+    )
+    project.write("../npm/lib/node_modules/h/cli", script, 0o755)
+    (project.home / "npm/bin").mkdir()
+    (project.home / "npm/bin" / program).symlink_to("../lib/node_modules/h/cli")
+    project.env["PATH"] += f":{project.home}/npm/bin"
+    project.outside(ENFORCER, "init", "--harness", harness, "--autonomy", "read")
+    assert project.run("a prompt").stdout == "hello\na prompt\n"
+
+
+def test_it_overwrites_nothing_unasked_and_refuses_what_makes_no_sense(project):
+    mine = project.write("policy.dw", "// mine")
+    assert "--force" in project.outside(ENFORCER, "init", status=2).stderr
+    assert (mine.read_text(), (project.workspace / "box.toml").exists()) == ("// mine", False)
+    assert "is not a host" in project.outside(ENFORCER, "init", "--host", 'a" || true', status=2).stderr
+    assert "--host" in project.outside(ENFORCER, "init", "--autonomy", "network", status=2).stderr
+    assert "a project's directory" in project.outside(ENFORCER, "init", cwd=project.home, status=2).stderr
+    for _ in range(2):
+        project.outside(ENFORCER, "init", "--force")
+    assert (project.workspace / ".git/info/exclude").read_text().count("/box.toml") == 1
+    reads = tomllib.loads((project.workspace / "box.toml").read_text())["agent"]["filesystem"]["read"]
+    assert reads[1:] == ["~/.cargo/bin", "~/.pyenv"]
