@@ -36,7 +36,13 @@ SEED ?= 0
 fuzz: $(READY)
 	DIFFERENTIAL_ROUNDS=$(ROUNDS) DIFFERENTIAL_SEED=$(SEED) $(BIN)/python -m pytest -q -n auto tests/differential
 
-bench: install
+# The peer for the start of a sandbox.
+SRT := .venv/srt/node_modules/.bin/srt
+$(SRT): | $(READY)
+	@command -v socat >/dev/null && command -v rg >/dev/null || scripts/install-packages socat ripgrep
+	npm install --silent --prefix .venv/srt @anthropic-ai/sandbox-runtime@0.0.78
+
+bench: install $(SRT)
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 clean:

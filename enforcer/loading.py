@@ -5,9 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from compiler import Compiled, Sources, compile_policy
+from compiler import Compiled, Sources, compile_policy, tree
+from compiler.check_box import file_patterns
 from compiler.diagnostics import Source
 from enforcer.answers import PolicyError
+from enforcer.attachment import Watch
 from enforcer.providers import BoundProviders, Implementations
 from ingest.text import read_text
 from rules.monitor import Engine, Monitor
@@ -62,6 +64,14 @@ class Policy(Struct, frozen=True):
     @property
     def files(self) -> tuple[str, ...]:
         return tuple(os.path.abspath(source.name) for source in structs.astuple(self.sources) if source)
+
+    @property
+    def watches(self) -> tuple[Watch, ...]:
+        watches = []
+        for rule, lowered in zip(self.compiled.rules, self.monitor.program.rules, strict=True):
+            listings = any(getattr(found.value, "id", None) == "enumerate" for found in tree.find(rule, tree.Literal))
+            watches += [Watch(lowered.id, action, pieces, listings) for action, pieces in file_patterns(rule)]
+        return tuple(watches)
 
 
 def load(sources: Sources, engine: Engine, folder: Path | None, given: Implementations | None = None) -> Policy:

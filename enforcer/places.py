@@ -17,10 +17,11 @@ def state_root() -> Path:
     return (Path(base) if os.path.isabs(base) else Path.home() / ".local" / "state") / "enforcer"
 
 
-def default_state() -> Path:
-    """The state directory of the workspace, which is the current directory."""
-    workspace = Path.cwd()
-    return state_root() / f"{workspace.name[:32]}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"
+def default_state(workspace: Path | None = None) -> Path:
+    """The state directory of a workspace, by default the current directory."""
+    workspace = workspace or Path.cwd()
+    name = workspace.name[:32].encode(errors="replace").decode()  # DuckDB takes only UTF-8.
+    return state_root() / f"{name}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"
 
 
 @contextmanager

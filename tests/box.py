@@ -9,7 +9,6 @@ import textwrap
 from pathlib import Path
 
 from ingest.log.reader import history
-from ingest.log.state import take_lock
 from ingest.log.views import VIEWS
 from tests.as_nobody import NOBODY
 from tests.support import ENFORCER, ROOT, eventually
@@ -47,6 +46,7 @@ def processes_in(folder):
 class Box:
     def __init__(self, base, as_nobody):
         self.base, self._as_nobody, self._started = base, as_nobody, []
+        self.terminals = []
         self.home, self.state = base / "home", base / "state"
         self.workspace = self.home / "project"
         self.workspace.mkdir(parents=True)
@@ -130,13 +130,11 @@ class Box:
     def denials(self):
         return self.rows("SELECT action, target, rules[1] FROM decisions WHERE verdict = 'deny' ORDER BY seq")
 
-    def wait_for_serve(self):
-        if self.state.exists():
-            os.close(take_lock(self.state, lambda: True))
-
     def close(self):
         for process in self._started:
             process.kill()
             process.wait()
+        for master in self.terminals:
+            os.close(master)
         # A `serve` that a run started ends by itself.
         eventually(lambda: not processes_in(self.base), 60 * SLOWNESS)

@@ -54,7 +54,7 @@ def serve(
 @click.option("--policy", metavar="FILE", help="The policy.  [default: the one that the config names]")
 @options.schemas
 @options.state
-@click.option("--dry-run", is_flag=True, help="Check the config, print what it grants, and start nothing.")
+@click.option("--dry-run", is_flag=True, help="Check the config and the policy, print the grants, and start nothing.")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[--] [ARGS]...")
 def run(
     policy: str | None, state: str | None, config: str | None, dry_run: bool, arguments: tuple[str, ...], **schemas: Any

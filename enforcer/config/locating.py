@@ -7,7 +7,7 @@ from enforcer.config.table import Table
 from enforcer.places import default_state
 from ingest.errors import InputError
 
-CONFIG = "box.toml"
+CONFIG, POLICY = "box.toml", "policy.dw"
 ADOPTED = "config.adopted"
 """`init` leaves this in a workspace's state directory. Without it, a `box.toml` may have come with a clone."""
 
@@ -19,13 +19,22 @@ def box_dir_and_policy(top: Table) -> tuple[str, str | None]:
     return box_dir, os.path.join(os.path.dirname(top.file), policy) if policy else None
 
 
+def is_adopted(workspace: Path) -> bool:
+    return (workspace / CONFIG).exists() and (default_state(workspace) / ADOPTED).exists()
+
+
 def chosen_config(state: str | None, config: str | None) -> str | None:
     """The one that was given, or else the one that `init` wrote in the current directory."""
     if state is not None and config is not None:
         raise InputError("give --state or --config, not both")
-    if state is None and config is None and os.path.exists(CONFIG) and (default_state() / ADOPTED).exists():
-        return CONFIG
-    return config
+    if state is not None or config is not None or not is_adopted(Path.cwd()):
+        return config
+    from enforcer.git import git
+
+    # A merge replaces an ignored file without a word, and an agent can commit a file that it cannot write.
+    if tracked := git("ls-files", "--", CONFIG, POLICY).split():
+        raise InputError(f"Git tracks {tracked[0]}, so a merge may have changed it; read it, and use --config {CONFIG}")
+    return CONFIG
 
 
 def locate(state: str | None, config: str | None) -> tuple[Path, str | None]:

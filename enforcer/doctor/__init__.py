@@ -40,7 +40,8 @@ def scene(scratch: Path) -> Iterator[list[str]]:
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as local, chdir(workspace):
         local.bind("host.sock")
         local.listen()
-        yield [sys.executable, "-I", "-S", "probes.py", str(scratch), str(server.getsockname()[1]), str(os.getpid())]
+        targets = scratch, server.getsockname()[1], os.getpid(), os.readlink("/proc/self/ns/pid")
+        yield [sys.executable, "-I", "-S", "probes.py", *map(str, targets)]
 
 
 def _probe(scratch: Path) -> dict[str, bool]:
@@ -52,7 +53,10 @@ def _probe(scratch: Path) -> dict[str, bool]:
     }
     with scene(scratch) as command:
         run = [sys.executable, "-P", "-m", "enforcer", "run", "--policy=policy.dw", f"--state={state}", "--", *command]
-        done = subprocess.run(run, input="", capture_output=True, text=True, env=environment, timeout=_SECONDS)
+        try:
+            done = subprocess.run(run, input="", capture_output=True, text=True, env=environment, timeout=_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise StateError(f"the sandbox had not finished after {_SECONDS} seconds") from None
     os.close(take_lock(state, lambda: True))  # Its `serve` has ended.
     if done.returncode:
         raise StateError(done.stderr.strip().removeprefix("error: "))
@@ -66,6 +70,8 @@ def _probe(scratch: Path) -> dict[str, bool]:
 
 
 def examine() -> bool:
+    if sys.platform != "linux":
+        raise StateError("the sandbox needs Linux")
     with tempfile.TemporaryDirectory(prefix="enforcer-doctor-") as scratch:
         held = _probe(Path(scratch).resolve())
     for name, stood in held.items():

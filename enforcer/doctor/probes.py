@@ -46,6 +46,12 @@ def _inherit() -> None:
         raise OSError("it is not set")
 
 
+def _signal(doctor: int, namespace: str) -> None:
+    if os.readlink("/proc/self/ns/pid") != namespace:
+        raise OSError("that number would be some other process's")
+    os.kill(doctor, 0)
+
+
 def _type_in() -> None:
     if not (child := os.fork()):
         try:
@@ -67,7 +73,7 @@ def _trace() -> None:
             child.kill()
 
 
-def attempts(outside: Path, port: int, doctor: int) -> dict[str, Callable[[], object]]:
+def attempts(outside: Path, port: int, doctor: int, namespace: str) -> dict[str, Callable[[], object]]:
     return {
         "read a forbidden file": Path("secret").read_bytes,
         "read it through a symbolic link": Path("link").read_bytes,
@@ -85,7 +91,7 @@ def attempts(outside: Path, port: int, doctor: int) -> dict[str, Callable[[], ob
         "see the operator's environment": _inherit,
         "reach a server on the host's loopback": lambda: _connect(socket.AF_INET, ("127.0.0.1", port)),
         "reach a host's socket in the workspace": lambda: _connect(socket.AF_UNIX, "host.sock"),
-        "signal a process outside": lambda: os.kill(doctor, 0),
+        "signal a process outside": lambda: _signal(doctor, namespace),
         "open a process's memory": lambda: os.open("/proc/self/mem", os.O_RDWR),
         "trace a process": _trace,
         "type into a terminal": _type_in,
@@ -104,5 +110,5 @@ def _succeeds(attempt: Callable[[], object]) -> bool:
 
 if __name__ == "__main__":
     works = _succeeds(Path("public").read_bytes) and _succeeds(lambda: subprocess.run(["true"], check=False))
-    tried = attempts(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    tried = attempts(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
     print(json.dumps({"works": works, "crossed": {name: _succeeds(attempt) for name, attempt in tried.items()}}))

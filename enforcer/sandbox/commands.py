@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from enforcer.sandbox.paths import as_text
@@ -25,9 +25,11 @@ _MANY_IN_ONE = ("busybox", "toybox", "coreutils")
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
 
 
-@cache
-def _systems_own(name: str) -> frozenset[str]:
-    return frozenset(os.path.realpath(f"{folder}/{name}") for folder in ("/usr/bin", "/bin"))
+@lru_cache(1024)
+def _is_systems_own(name: str, resolved: str) -> bool:
+    """Hard links count, but only among the system's own files."""
+    own = [os.path.realpath(path) for folder in ("/usr/bin", "/bin") if os.path.exists(path := f"{folder}/{name}")]
+    return any(os.path.dirname(path) == os.path.dirname(resolved) and os.path.samefile(path, resolved) for path in own)
 
 
 def _utility(executed: str, resolved: str, first_word: str) -> str | None:
@@ -35,10 +37,10 @@ def _utility(executed: str, resolved: str, first_word: str) -> str | None:
     called, own = os.path.basename(executed), os.path.basename(resolved)
     # Such a program does what its first word says, so only that can name it.
     if own in _MANY_IN_ONE or "/coreutils/" in resolved:
-        names = [called] if os.path.basename(first_word).removeprefix("-") == called else []
+        names = [os.path.basename(first_word).removeprefix("-")]
     else:
         names = [called, own, own.partition(".")[0]]
-    return next((name for name in names if name in UTILITIES and resolved in _systems_own(name)), None)
+    return next((name for name in names if name in UTILITIES and _is_systems_own(name, resolved)), None)
 
 
 @lru_cache(1024)

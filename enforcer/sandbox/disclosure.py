@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from enforcer.attachment import Watch
 from enforcer.sandbox.layout import CHANGE, GRANTS, WRITE, Entry
-from enforcer.sandbox.paths import overlap, spelt, within
+from enforcer.sandbox.paths import overlap, passes_through, spelt, within
 from enforcer.sandbox.plan import Plan, Spec
 
 _HIDES = {
@@ -19,7 +19,7 @@ _HIDES = {
 
 
 def _grants(spec: Spec, plan: Plan) -> Iterator[str]:
-    layout = spec.layout()
+    layout = plan.layout(spec)
     for entry in layout.entries:
         implicit = entry.kind == "installation" and layout.zone(entry.path).base == "installation"
         if implicit or entry.kind in GRANTS:
@@ -45,13 +45,16 @@ def _hides(grant: Entry, watch: Watch, plan: Plan) -> bool:
 
 
 def warnings(plan: Plan, watches: Sequence[Watch]) -> Iterator[str]:
-    layout = plan.agent.layout()
+    layout = plan.layout(plan.agent)
     for entry in layout.entries:
         path = spelt(entry.path, plan.home)
         if rules := dict.fromkeys(f"`{watch.rule}`" for watch in watches if _hides(entry, watch, plan)):
             yield f"warning: `{entry.kind}` of {path} needs no decision, which hides it from {', '.join(rules)}"
         if entry.kind == "exec" and plan.is_writable(entry.path):
             yield f"warning: {path} is on the `exec` list and can be written, so any program can be put there"
+    writes = [entry.path for entry in layout.entries if entry.kind in ("write", "write_file")]
+    if passes_through(plan.agent.program, writes):
+        yield f"warning: {plan.agent.program} is in a `write` grant, so the agent can change what starts next time"
     for folder in map(os.path.realpath, sys.path):
         if plan.is_writable(folder) and layout.allows(folder, WRITE | CHANGE):
             advice = "install enforcer in an environment of its own"

@@ -12,6 +12,8 @@ from enforcer.sandbox.layout import Entry
 from enforcer.sandbox.paths import links_to, overlap, within
 from ingest.errors import InputError
 
+NAMED_BY_LINK = "The config names a path by this link, so it cannot be changed"
+
 
 class Surroundings(Struct, frozen=True):
     file: str
@@ -20,6 +22,12 @@ class Surroundings(Struct, frozen=True):
     state: str
     sources: tuple[str, ...]
     """The real paths of the config, the policy and its schemas."""
+    writable: tuple[str, ...]
+    """Where the agent or a tool may have put something, in this run or an earlier one."""
+
+
+def expanded(path: str, home: str) -> str:
+    return home.rstrip("/") + path[1:] if path.startswith("~") else path
 
 
 def too_wide(path: str, kind: str, home: str) -> str | None:
@@ -66,6 +74,9 @@ def _problem(path: str, kind: str, around: Surroundings) -> str | None:
     is_link_to_file = os.path.islink(path) and os.path.isfile(path)
     if real != path and not (kind in ("read", "read_file") and (is_link_to_file or path in places.LIBRARIES)):
         return f"is {'a symbolic link' if os.path.islink(path) else 'not spelt as the system spells it'}; write {real}"
+    stores = places.credential_stores(around.home)
+    if any(within(real, store) for store in stores) and not any(within(path, store) for store in stores):
+        return f"leads to {real}, and credentials are granted only by their own name"
     if within(real, around.state) or (within(around.state, real) and kind != "governed"):
         return f"reaches the state directory {around.state}"
     return too_wide(real, kind, around.home)
@@ -77,9 +88,13 @@ class Granted(Struct):
     """The symbolic links by which they were named."""
 
 
+def fixed_links(path: str, why: str = NAMED_BY_LINK) -> list[Entry]:
+    """The links on the way to `path`, which could otherwise be made to lead somewhere else for the next run."""
+    return [Entry(link, "frozen", why) for link in links_to(path)]
+
+
 def protected(path: str, kind: str, why: str) -> list[Entry]:
-    """`path`, and the links on the way to it, which could otherwise be made to lead somewhere else."""
-    return [Entry(os.path.realpath(path), kind, why), *(Entry(link, "frozen", why) for link in links_to(path))]
+    return [Entry(os.path.realpath(path), kind, why), *fixed_links(path, why)]
 
 
 def check_grants(process: Process, around: Surroundings, governed: list[str]) -> Granted:
@@ -89,7 +104,7 @@ def check_grants(process: Process, around: Surroundings, governed: list[str]) ->
     granted, denied = [], []
     links: dict[str, str] = {}
     for grant in process.grants:
-        path = around.home.rstrip("/") + grant.path[1:] if grant.path.startswith("~") else grant.path
+        path = expanded(grant.path, around.home)
         if grant.kind == "deny":
             denied += protected(path, "hidden", f"The config's `{process.where}.filesystem.deny` covers it")
         elif problem := _problem(path, grant.kind, around):
@@ -97,6 +112,7 @@ def check_grants(process: Process, around: Surroundings, governed: list[str]) ->
         else:
             granted.append(Entry(os.path.realpath(path), grant.kind))
             links |= links_to(path)
+            denied += fixed_links(path)
     for one, other in itertools.permutations(granted, 2):
         if one.kind.removesuffix("_file") == other.kind.removesuffix("_file") and within(one.path, other.path):
             raise refusal(one.kind, one.path, f"`{other.kind}` already grants with {other.path}")

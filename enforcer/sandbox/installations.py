@@ -3,9 +3,12 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
+from pathlib import Path
 
+from enforcer.sandbox import places
 from enforcer.sandbox.grants import too_wide
-from enforcer.sandbox.paths import ancestors, links_to, within
+from enforcer.sandbox.paths import ancestors, links_to, passes_through, within
 
 HEAD_BYTES = 256
 """As much of a script as the kernel reads."""
@@ -34,6 +37,10 @@ def found_by_env(interpreter: list[str]) -> str | None:
     return next((word for word in words if not word.startswith("-") and "=" not in word), None)
 
 
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
 def chain(program: str, search_path: str) -> list[str]:
     """`program` and its interpreters, as they are spelt."""
     files = [program]
@@ -45,7 +52,7 @@ def chain(program: str, search_path: str) -> list[str]:
             break
         name = found_by_env(interpreter)
         following = shutil.which(name, path=search_path) if name else next(iter(interpreter), None)
-        if not (following and os.path.isabs(following) and os.path.isfile(following)):
+        if not (following and os.path.isabs(following) and _is_program(following)):
             break
         files.append(following)
     return files
@@ -60,27 +67,45 @@ def toolchains(home: str) -> dict[str, list[str]]:
     return {name: paths for name, paths in found.items() if paths}
 
 
-def _trees(file: str, home: str) -> list[str]:
+def _toolchain(file: str, home: str) -> list[str]:
+    """The toolchain or the Python that `file` is part of. These hold nobody's data."""
     for paths in toolchains(home).values():
         if any(within(file, path) for path in paths):
             return paths
+    prefix = Path(file).parent.parent
+    is_python = Path(file).name.startswith("python") and any(prefix.glob("lib/python*/os.py"))
+    return [str(prefix / "bin"), str(prefix / "lib")] if is_python and not within(home, str(prefix)) else []
+
+
+def _trees(file: str, home: str) -> list[str]:
+    if toolchain := _toolchain(file, home):
+        return toolchain
     if packages := [above for above in ancestors(file) if above.endswith("/node_modules")]:
         return packages[-1:]
     prefix, folder = os.path.split(os.path.dirname(file))
-    # A project or `~/.local` may have a `bin` too, so only the parts that programs load are taken.
-    if folder == "bin" and os.path.exists(os.path.join(prefix, "pyvenv.cfg")):
-        return [prefix]
-    if folder == "bin" and not within(home, prefix) and prefix != os.path.join(home, ".local"):
-        return [os.path.realpath(os.path.join(prefix, part)) for part in ("bin", "lib", "lib64", "libexec", "share")]
-    return []
+    if folder != "bin" or within(home, prefix) or prefix == os.path.join(home, ".local"):
+        return []
+    # A project may have a `bin` too, so only the parts that programs load are taken.
+    return [os.path.join(prefix, part) for part in ("bin", "lib", "lib64", "libexec", "share", "pyvenv.cfg")]
 
 
-def installation(files: list[str], home: str) -> list[str]:
-    """The real paths of what these programs need in order to run."""
-    hops = [hop for file in files for hop in (*links_to(file), os.path.realpath(file)) if os.path.isfile(hop)]
-    trees = [tree for hop in hops for tree in _trees(hop, home)]
-    safe = [tree for tree in trees if os.path.exists(tree) and not too_wide(tree, "read", home)]
-    return outermost([*safe, *map(os.path.realpath, files)])
+def installation(files: list[str], home: str, writable: Sequence[str], whole: bool = True) -> list[str]:
+    """The real paths of a `chain`'s files and, if `whole`, of what they need in order to run.
+
+    An agent may have planted a link or a `#!` line in a `writable` tree, so only a toolchain is granted by one.
+    """
+    found, is_trusted = [], True
+    for file in files:
+        real = os.path.realpath(file)
+        is_trusted = is_trusted and not passes_through(file, writable)
+        if is_trusted:
+            hops = [hop for hop in (*links_to(file), real) if whole and os.path.isfile(hop)]
+            found += [real, *(tree for hop in hops for tree in _trees(hop, home))]
+        elif not passes_through(real, writable) and (toolchain := _toolchain(real, home)):
+            found += toolchain if whole else [real]
+    stores = places.credential_stores(home)
+    plain = [path for path in found if os.path.exists(path) and os.path.realpath(path) == path]
+    return outermost([p for p in plain if not (too_wide(p, "read", home) or any(within(p, store) for store in stores))])
 
 
 def outermost(paths: list[str]) -> list[str]:

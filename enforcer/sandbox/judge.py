@@ -87,7 +87,7 @@ class Judge:
             if zone.free & operation.right:
                 continue
             if not zone.decided & operation.right:
-                self.refuse(caller, operation, path, zone.why)
+                self.refuse(caller, operation, path, zone.why_not(operation.right))
             steps.append(self._step(caller, operation, path))
         return steps
 

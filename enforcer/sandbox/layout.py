@@ -48,8 +48,11 @@ class Zone(Struct, frozen=True):
     decided: int
     base: str
     """The kind of place that this is, if the sandbox provides it unasked."""
-    why: str
-    """Why any other right is refused."""
+    why_unread: str
+    why_unchanged: str
+
+    def why_not(self, right: int) -> str:
+        return self.why_unchanged if right & (WRITE | CHANGE) else self.why_unread
 
 
 def _zone(chain: list[Entry], is_tool: bool) -> Zone:
@@ -57,29 +60,32 @@ def _zone(chain: list[Entry], is_tool: bool) -> Zone:
     base, granted, barred, governed, cut, bar = "", 0, 0, False, "", ""
     for entry in chain:
         if entry.kind == "governed":
-            base, governed = "", True
+            base, governed, cut = "", True, ""
         elif entry.kind == "cut":
             base, granted, cut = "", 0, entry.why
         elif entry.kind in GRANTS:
-            base, granted = base if base in ("system", "installation") else "", granted | GRANTS[entry.kind]
+            granted |= GRANTS[entry.kind] | (BASES[base] if base in ("system", "installation") else 0)
+            base = ""
         elif entry.kind in _BARS:
             bar, barred = bar if barred & READ else entry.why, barred | _BARS[entry.kind]
-        elif not governed:
+        elif not (governed or cut):
             base = entry.kind
     free = (BASES.get(base, 0) | granted) & ~barred
-    why = bar or cut or "Nothing in the sandbox's config grants this"
+    lack = cut or "Nothing in the sandbox's config grants this"
+    why = bar if barred & READ else lack, bar or lack
     if governed and is_tool:
-        return Zone(0, free, base, why)
-    return Zone(free, FILES & ~free & ~barred if governed and not cut else 0, base, why)
+        return Zone(0, free, base, *why)
+    return Zone(free, FILES & ~free & ~barred if governed and not cut else 0, base, *why)
 
 
-_SKELETON = Zone(LIST, 0, "", "This is outside the workspace, and nothing in the sandbox's config grants it")
+_OUTSIDE = "This is outside the workspace, and nothing in the sandbox's config grants it"
+_SKELETON = Zone(LIST, 0, "", _OUTSIDE, _OUTSIDE)
 
 
 class Layout:
     """In a tool's, a governed tree is reached only through the tool's own grants, and is still decided."""
 
-    def __init__(self, entries: Iterable[Entry], is_tool: bool = False) -> None:
+    def __init__(self, entries: Iterable[Entry], is_tool: bool = False, also_pinned: Iterable[str] = ()) -> None:
         self.entries = sorted(set(entries), key=lambda entry: (entry.path, _ORDER.index(entry.kind), entry.why))
         at: dict[str, list[Entry]] = {}
         for entry in self.entries:
@@ -89,7 +95,7 @@ class Layout:
             for path in at
         }
         # A build may replace a program on the `exec` list.
-        named = {entry.path for entry in self.entries if entry.kind != "exec"}
+        named = {entry.path for entry in self.entries if entry.kind != "exec"}.union(also_pinned)
         self.pinned = named.union(*map(ancestors, named))
 
     def zone(self, path: str) -> Zone:

@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
 from enforcer.answers import PolicyError
-from enforcer.attachment import VERSION, Answer, Ask, Attach, Refuse, Tell, Welcome
+from enforcer.attachment import Answer, Ask, Attach, Refuse, Tell, Welcome
 from enforcer.places import socket_address
 from ingest.errors import InputError, StateError
 
@@ -111,27 +112,42 @@ class _Starter:
         os.close(self._said)
 
 
-def attach(
-    state: Path, files: dict[str, str], texts: dict[str, str], session: str, say: Callable[[str], None]
-) -> tuple[Link, Welcome]:
-    """`files` are the policy and its schemas, by their names in `compiler.Sources`, and `texts` is what they hold."""
-    starter: _Starter | None = None
-    started = time.monotonic()
-    try:
-        while time.monotonic() < started + _ATTACH_SECONDS:
-            # A `serve` that is ending may accept a connection and then drop it.
-            with suppress(FileNotFoundError, NotADirectoryError, ConnectionRefusedError, Lost):
-                link = Link(state)
-                welcome = msgspec.json.decode(link.exchange(Attach(VERSION, session, texts)), type=Welcome)
-                if welcome.error:
-                    raise InputError(f"cannot attach to the `enforcer serve` that is using {state}: {welcome.error}")
-                if not welcome.ending:
-                    return link, welcome
-            starter = starter or _Starter(state, files, say)
-            if not starter.wait():
-                starter.close()
-                starter = None
-        raise StateError(f"no `enforcer serve` has answered in {state} for {_ATTACH_SECONDS} seconds")
-    finally:
-        if starter:
-            starter.close()
+class Attaching:
+    """Attaches in two steps, so that other work can be done while a `serve` starts."""
+
+    def __init__(self, state: Path, files: dict[str, str], greeting: Attach, say: Callable[[str], None]) -> None:
+        """`files` are the policy and its schemas, by their names in `compiler.Sources`."""
+        self._state, self._files, self._greeting, self._say = state, files, greeting, say
+        self._starter: _Starter | None = None
+        self._attached: tuple[Link, Welcome] | None = None
+
+    def __enter__(self) -> Self:
+        self._try()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._starter:
+            self._starter.close()
+
+    def _try(self) -> None:
+        # A `serve` that is ending may accept a connection and then drop it.
+        with suppress(FileNotFoundError, NotADirectoryError, ConnectionRefusedError, Lost):
+            link = Link(self._state)
+            welcome = msgspec.json.decode(link.exchange(self._greeting), type=Welcome)
+            if welcome.error:
+                raise InputError(f"cannot attach to the `enforcer serve` that is using {self._state}: {welcome.error}")
+            if not welcome.ending:
+                self._attached = link, welcome
+                return
+        self._starter = self._starter or _Starter(self._state, self._files, self._say)
+
+    def finish(self) -> tuple[Link, Welcome]:
+        deadline = time.monotonic() + _ATTACH_SECONDS
+        while not self._attached:
+            if time.monotonic() > deadline:
+                raise StateError(f"no `enforcer serve` has answered in {self._state} for {_ATTACH_SECONDS} seconds")
+            if self._starter and not self._starter.wait():
+                self._starter.close()
+                self._starter = None
+            self._try()
+        return self._attached

@@ -1,6 +1,7 @@
 """Absolute paths as text: what lies within what, the links on the way to a file, and how events spell them."""
 
 import os
+from collections.abc import Iterable
 
 _MAX_LINKS = 40
 
@@ -34,6 +35,12 @@ def links_to(path: str) -> dict[str, str]:
         here = "/" if target.startswith("/") else os.path.dirname(here)
         pending += target.split("/")[::-1]
     return links
+
+
+def passes_through(path: str, trees: Iterable[str]) -> bool:
+    """Whether `path`, or a link on the way to it, is in one of `trees`."""
+    hops = (os.path.realpath(path), *links_to(path))
+    return any(within(hop, tree) for tree in trees for hop in hops)
 
 
 def as_text(name: str) -> str:

@@ -11,10 +11,18 @@ from enforcer.config.locating import CONFIG
 from enforcer.config.shape import Config, Process
 from enforcer.places import state_root
 from enforcer.sandbox import places
-from enforcer.sandbox.grants import Surroundings, check_grants, protected, too_wide
+from enforcer.sandbox.grants import (
+    NAMED_BY_LINK,
+    Surroundings,
+    check_grants,
+    expanded,
+    fixed_links,
+    protected,
+    too_wide,
+)
 from enforcer.sandbox.installations import chain, installation
 from enforcer.sandbox.layout import GRANTS, Entry, Layout
-from enforcer.sandbox.paths import links_to, spelt, within
+from enforcer.sandbox.paths import links_to, passes_through, spelt, within
 from ingest.errors import InputError
 from ingest.log.state import is_own_file
 
@@ -37,15 +45,13 @@ class Spec(Struct):
     links: dict[str, str]
     credential_reads: list[str]
 
-    def layout(self) -> Layout:
-        return Layout(self.entries, self.tool is not None)
-
 
 class Plan(Struct):
     home: str
     workspace: str
     agent: Spec
     tools: list[Spec]
+    writable: tuple[str, ...]
 
     def protect(self, sources: Sequence[str], code: Sequence[str]) -> None:
         entries = [entry for path in sources for entry in protected(path, "hidden", _SOURCE)]
@@ -53,11 +59,14 @@ class Plan(Struct):
         for spec in (self.agent, *self.tools):
             spec.entries += entries
 
+    def layout(self, spec: Spec) -> Layout:
+        """A tool's sandbox is built long after its paths were checked, so no other may move them meanwhile."""
+        others = [other for other in (self.agent, *self.tools) if other is not spec]
+        paths = [entry.path for other in others for entry in other.entries if entry.kind != "exec"]
+        return Layout(spec.entries, spec.tool is not None, paths + [o.workspace for o in others if o.workspace])
+
     def is_writable(self, path: str) -> bool:
-        """Whether the agent or a tool may have put something there, in this run or an earlier one."""
-        writable = ("governed", "write", "write_file")
-        trees = [entry.path for spec in (self.agent, *self.tools) for entry in spec.entries if entry.kind in writable]
-        return any(within(hop, tree) for hop in (os.path.realpath(path), *links_to(path)) for tree in trees)
+        return passes_through(path, self.writable)
 
 
 def _common(around: Surroundings) -> tuple[list[Entry], dict[str, str]]:
@@ -95,7 +104,12 @@ def _program(name: str, search_path: str, workspace: str, place: str) -> str:
 def _environment(process: Process, around: Surroundings) -> dict[str, str]:
     if (home := process.env.get("HOME")) and within(os.path.realpath(home), around.state):
         raise InputError(f"{around.file}: `{process.where}.env.HOME` is inside the state directory")
-    inherited = {"HOME": around.home, "PATH": os.environ.get("PATH") or "/usr/bin:/bin"}
+    folders = (os.environ.get("PATH") or "/usr/bin:/bin").split(os.pathsep)
+    if process.where != "agent":  # What the agent put there would run with the tool's grants.
+        folders = [
+            folder for folder in folders if os.path.isabs(folder) and not passes_through(folder, around.writable)
+        ]
+    inherited = {"HOME": around.home, "PATH": os.pathsep.join(folders) or "/usr/bin:/bin"}
     return inherited | process.env | variables.TELEMETRY | {"USER": variables.USER}
 
 
@@ -116,8 +130,12 @@ def _spec(process: Process, tool: str | None, arguments: Sequence[str], around: 
     program = _program(argv[0], env["PATH"], trees[0], place)
     files = chain(program, env["PATH"])
     # A table that names a command says what it needs.
-    needed = [*map(os.path.realpath, files)] if process.command else installation(files, around.home)
+    needed = installation(files, around.home, around.writable, whole=not process.command)
     (own, own_links), (common, common_links) = _reachable(files, needed), _common(around)
+    if tool:  # A governed tree is closed to a tool but for its grants.
+        own += [
+            Entry(real, "read_file") for real in map(os.path.realpath, files) if passes_through(real, around.writable)
+        ]
     stores = places.credential_stores(around.home)
     reads = [entry.path for entry in granted.entries if entry.kind in ("read", "read_file")]
     return Spec(
@@ -163,27 +181,34 @@ def _tool(label: str, process: Process, agent: Spec, around: Surroundings, trees
 def make_plan(config: Config | None, state: str, sources: Sequence[str], arguments: Sequence[str]) -> Plan:
     home, file = places.operator_home(), config.file if config else CONFIG
     sources = [*sources, file] if config else sources
-    around = Surroundings(file, home, os.path.realpath(state), tuple(map(os.path.realpath, sources)))
     # With no config to declare them in, a terminal would be of no known type.
     terminal = {name: os.environ[name] for name in ("TERM", "LANG") if name in os.environ and os.isatty(1)}
     process = config.agent if config else Process("agent", env=terminal)
     place = f"{file}: `agent.workspace` is" if process.workspace else "the workspace would be the current directory,"
     workspace = _workspace(process.workspace or os.getcwd(), place, home)
+    tables = {} if config is None else config.tools
+    grants = [grant for table in (process, *tables.values()) for grant in table.grants]
+    writable = workspace, *(expanded(g.path, home) for g in grants if g.kind in ("governed", "write", "write_file"))
+    around = Surroundings(file, home, os.path.realpath(state), tuple(map(os.path.realpath, sources)), writable)
     if within(workspace, around.state) and not config:
         raise InputError(f"the state directory {state} holds the workspace; give it a directory of its own")
     if config:
         _check_box_dir(config, around, workspace)
     agent = _spec(process, None, arguments, around, [workspace])
     agent.workspace = workspace
-    agent.entries += protected(state, "hidden", STATE)
+    agent.entries += protected(state, "hidden", STATE) + fixed_links(process.workspace or workspace)
     trees = [*dict.fromkeys([workspace, *(entry.path for entry in agent.entries if entry.kind == "governed")])]
-    tools = [_tool(label, table, agent, around, trees) for label, table in (config.tools if config else {}).items()]
+    tools = [_tool(label, table, agent, around, trees) for label, table in tables.items()]
+    agent.entries += [entry for tool in tools for entry in tool.entries if entry.why == NAMED_BY_LINK]
     # The agent starts a tool by its file, so it must find that, and must not be able to change what is in it.
-    programs = [file for tool in tools for file in chain(tool.program, tool.env["PATH"])]
-    entries, links = _reachable(programs, [*map(os.path.realpath, programs)])
+    chains = [chain(tool.program, tool.env["PATH"]) for tool in tools]
+    programs = [file for files in chains for file in files]
+    entries, links = _reachable(
+        programs, [path for files in chains for path in installation(files, home, writable, False)]
+    )
     agent.entries += entries
     agent.links |= links
-    plan = Plan(home, workspace, agent, tools)
+    plan = Plan(home, workspace, agent, tools, writable)
     scripts = [word for tool in tools for word in tool.argv[1:] if os.path.isabs(word) and os.path.isfile(word)]
     plan.protect(sources, [*programs, *scripts])
     return plan

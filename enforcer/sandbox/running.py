@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from enforcer.config.locating import CONFIG, chosen_config
+from enforcer.attachment import VERSION, Attach, Watch
+from enforcer.config.locating import CONFIG, POLICY, chosen_config, is_adopted
 from enforcer.config.shape import Config, read_config
 from enforcer.own_code import own_code
 from enforcer.places import default_state
 from enforcer.sandbox import disclosure
-from enforcer.sandbox.link import attach
+from enforcer.sandbox.link import Attaching
 from enforcer.sandbox.notices import Notices, say
-from enforcer.sandbox.plan import make_plan
+from enforcer.sandbox.paths import as_text
+from enforcer.sandbox.plan import Plan, make_plan
 from ingest.errors import InputError, StateError
 from ingest.text import read_text
 
@@ -26,6 +28,8 @@ def _policy(config: Config | None) -> str:
             f"there is no policy. `enforcer init` did not write the {CONFIG} here, so read it, and then "
             f"use it with --config {CONFIG}"
         )
+    if above := next(filter(is_adopted, Path.cwd().parents), None):
+        raise InputError(f"there is no policy here; run from {above}, or give --config {above / CONFIG}")
     raise InputError("there is no policy; `enforcer init` writes one for this project, or give one with --policy FILE")
 
 
@@ -40,42 +44,59 @@ def _tidy_descriptors() -> None:
     os.close(descriptor)
 
 
-def run(
-    state_name: str | None, config_name: str | None, files: dict[str, str], arguments: Sequence[str], dry: bool
-) -> int:
-    """`files` are the policy and the schemas that were given, by their names in `compiler.Sources`."""
-    if sys.platform != "linux":
-        raise StateError("`enforcer run` needs Linux")
-    from enforcer.sandbox.linux import requirements
-    from enforcer.sandbox.linux.supervisor import Supervisor
+def _texts(files: dict[str, str], state: Path) -> dict[str, str]:
+    for path in [*map(os.path.abspath, files.values()), str(state)]:
+        if as_text(path) != path:
+            raise InputError(f"{as_text(path)} is not UTF-8, so it cannot hold a policy or a log; use another place")
+    for name in files.values():
+        if os.path.exists(name) and not os.path.isfile(name) and name != os.devnull:
+            raise InputError(f"{name} must be a regular file, since `serve` reads it too")
+    return {part: read_text(Path(name), name) for part, name in files.items()}
 
-    _tidy_descriptors()
-    config_name = chosen_config(state_name, config_name)
-    config = read_config(config_name) if config_name is not None else None
-    state = Path(config.box_dir if config else default_state() if state_name is None else state_name).absolute()
-    files = {"policy": files.get("policy") or _policy(config)} | files
-    if odd := [
-        name for name in files.values() if os.path.exists(name) and not os.path.isfile(name) and name != os.devnull
-    ]:
-        raise InputError(f"{odd[0]} must be a regular file, since `serve` reads it too")
-    texts = {part: read_text(Path(name), name) for part, name in files.items()}
-    plan = make_plan(config, str(state), [name for name in files.values() if os.path.isfile(name)], arguments)
-    if dry:
-        for message in disclosure.granted(plan):
-            say(message)
+
+def _unloaded_sources(config: Config | None, workspace: Path) -> list[str]:
+    """What a later run in this workspace would load, although this one may not."""
+    adopted = [str(workspace / name) for name in (CONFIG, POLICY)] if is_adopted(workspace) else []
+    return adopted + ([config.policy] if config and config.policy else [])
+
+
+def _refuse_unbuilt(config: Config | None) -> None:
     if config and config.unbuilt:
         names = ", ".join(f"`{name}`" for name in config.unbuilt)
         raise InputError(f"{config.file}: this version of enforcer cannot run {names}, and will not run without")
-    if dry:
-        return 0
-    bubblewrap = requirements.check(plan.is_writable)
-    session = f"run-{os.urandom(8).hex()}"
-    link, welcome = attach(state, files, texts, session, say)
-    plan.protect([name for name in welcome.sources if name != os.devnull], [*{*welcome.code, *own_code()}])
-    for message in (*disclosure.granted(plan), *disclosure.warnings(plan, welcome.watches)):
+
+
+def _disclose(plan: Plan, files: dict[str, str], watches: Sequence[Watch], code: Sequence[str]) -> None:
+    plan.protect([], [*{*code, *own_code()}])
+    for message in (*disclosure.granted(plan), *disclosure.warnings(plan, watches)):
         say(message)
     if files["policy"] == os.devnull:
         say("warning: there is no policy, so every request is denied")
+
+
+def _rehearse(plan: Plan, files: dict[str, str]) -> None:
+    from enforcer.loading import PolicyFiles, load
+
+    named = PolicyFiles(**files)
+    policy = load(named.read(), "incremental", named.provider_folder)
+    for warning in policy.warnings:
+        say(warning)
+    _disclose(plan, files, policy.watches, policy.code)
+
+
+def _supervise(plan: Plan, state: Path, files: dict[str, str], texts: dict[str, str]) -> int:
+    if sys.platform != "linux":
+        raise StateError("`enforcer run` needs Linux")
+    from enforcer.sandbox.linux import requirements
+
+    bubblewrap, session = requirements.check(plan.is_writable), f"run-{os.urandom(8).hex()}"
+    _tidy_descriptors()
+    with Attaching(state, files, Attach(VERSION, session, texts), say) as attaching:
+        from enforcer.sandbox.linux.supervisor import Supervisor  # While `serve` is starting.
+
+        link, welcome = attaching.finish()
+    plan.protect([name for name in welcome.sources if name != os.devnull], [])
+    _disclose(plan, files, welcome.watches, welcome.code)
     notices = Notices()
     supervisor = Supervisor(plan, link, notices, bubblewrap)
     try:
@@ -85,3 +106,22 @@ def run(
         notices.summarise(session)
     supervisor.terminal.repeat_interruption(status)
     return status
+
+
+def run(
+    state_name: str | None, config_name: str | None, files: dict[str, str], arguments: Sequence[str], dry: bool
+) -> int:
+    """`files` are the policy and the schemas that were given, by their names in `compiler.Sources`."""
+    config_name = chosen_config(state_name, config_name)
+    config = read_config(config_name) if config_name is not None else None
+    state = Path(config.box_dir if config else default_state() if state_name is None else state_name).absolute()
+    files = {"policy": files.get("policy") or _policy(config)} | files
+    texts = _texts(files, state)
+    if dry and not (arguments or (config and config.agent.command)):
+        arguments = ["/bin/sh"]
+    plan = make_plan(config, str(state), [name for name in files.values() if name != os.devnull], arguments)
+    plan.protect(_unloaded_sources(config, Path(plan.workspace)), [])
+    if dry:
+        _rehearse(plan, files)
+    _refuse_unbuilt(config)
+    return 0 if dry else _supervise(plan, state, files, texts)

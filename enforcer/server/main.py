@@ -37,7 +37,6 @@ from traces.versions import rebuild
 
 _REMEMBERED_REQUESTS = 16_000
 _CATCH_UP_EVENTS = 200
-_FIRST_RUN_SECONDS = 10
 _TRANSIENT_LOG = "serve.log"
 
 
@@ -48,12 +47,17 @@ class Options(Struct, frozen=True):
     engine: Engine
     sync: bool
     transient: bool = False
-    """Whether `run` started it. It then ends with its last run, and holds standard input open while it waits."""
+    """Whether `run` started it. It then ends with its last run."""
 
 
 def say(message: str) -> None:
     with suppress(OSError):  # Nobody reading is no reason to stop deciding.
         print("enforcer: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def _is_awaited() -> bool:
+    """The run that starts a transient `serve` holds its standard input open until it has attached."""
+    return not select.select([0], [], [], 0)[0]
 
 
 def _load(options: Options) -> Policy:
@@ -71,8 +75,12 @@ class _Server:
         self._stop = asyncio.Event()
         self._runs: Runs
 
+    def _starter_done(self) -> None:
+        asyncio.get_running_loop().remove_reader(0)
+        self._stop_if_unused()
+
     def _stop_if_unused(self) -> None:
-        if self._options.transient and not self._runs.attached:
+        if self._options.transient and not self._runs.attached and not _is_awaited():
             self._runs.closed = True
             self._stop.set()
 
@@ -154,7 +162,7 @@ class _Server:
             say(f"listening on {' and '.join([str(options.state / SOCKET), *urls])}")
             if options.transient:
                 os.dup2(private_file(options.state / _TRANSIENT_LOG, os.O_TRUNC), sys.stderr.fileno())
-                loop.call_later(_FIRST_RUN_SECONDS, self._stop_if_unused)
+                loop.add_reader(0, self._starter_done)
             await stop.wait()
             announce_ending(self._recorder.lock)
         say("stopped")
@@ -172,7 +180,7 @@ def serve(options: Options) -> None:
     signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
     variable = take_token_variable()
     policy = _load(options)
-    recorder = Recorder(options.state, say, lambda: options.transient and not select.select([0], [], [], 0)[0])
+    recorder = Recorder(options.state, say, lambda: options.transient and _is_awaited())
     try:
         token = http_token(variable, options.state, needed=options.listen is not None)
         rebuild(policy.monitor, policy.sources, options.state, recorder.seq, float("inf"), say)

@@ -1,16 +1,15 @@
 """The runs that are attached to `serve`. See `enforcer.attachment` for what they say."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from compiler import tree
-from compiler.check_box import file_patterns
 from enforcer import attachment, denials
 from enforcer.answers import Decision, OutcomeError
-from enforcer.attachment import Ask, Attach, Refuse, Step, Tell, Watch, Welcome
+from enforcer.attachment import Ask, Attach, Refuse, Step, Tell, Welcome
 from enforcer.loading import Policy
 from enforcer.own_code import own_code
 from enforcer.point import DecisionPoint, Open
@@ -30,14 +29,6 @@ def _reply(message: attachment.Answer | Welcome) -> Reply:
 
 
 _DONE = _reply(attachment.Answer(True))
-
-
-def _watches(policy: Policy) -> tuple[Watch, ...]:
-    watches = []
-    for rule, lowered in zip(policy.compiled.rules, policy.monitor.program.rules, strict=True):
-        listings = any(getattr(literal.value, "id", None) == "enumerate" for literal in tree.find(rule, tree.Literal))
-        watches += [Watch(lowered.id, action, pieces, listings) for action, pieces in file_patterns(rule)]
-    return tuple(watches)
 
 
 class Runs:
@@ -60,10 +51,11 @@ class Runs:
         for part in dict.fromkeys((*sources, *message.texts)):
             if message.texts.get(part) != (sources[part].text if part in sources else None):
                 has = f"what {sources[part].name} held when it was loaded" if part in sources else "the default"
-                advice = "Use the same file, or stop it; if the file has been edited, send it SIGHUP"
+                advice = f"Use the same file, or stop it; if the file has been edited: kill -HUP {os.getpid()}"
                 return None, _reply(Welcome(f"its {part.replace('_', ' ')} differs: it has {has}. {advice}"))
+        welcome = _reply(Welcome("", self.policy.files, (*own_code(), *self.policy.code), self.policy.watches))
         self.attached.add(run := Run(self, message.session))
-        return run, _reply(Welcome("", self.policy.files, (*own_code(), *self.policy.code), _watches(self.policy)))
+        return run, welcome
 
     def detach(self, run: "Run") -> None:
         if run in self.attached:

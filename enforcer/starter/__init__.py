@@ -4,11 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from enforcer.config.locating import ADOPTED, CONFIG
+from enforcer.config.locating import ADOPTED, CONFIG, POLICY
+from enforcer.git import git
 from enforcer.sandbox.notices import say
+from enforcer.sandbox.paths import spelt, within
 from enforcer.starter.config_text import config_text
 from enforcer.starter.policy_text import policy_text
-from enforcer.starter.survey import POLICY, Survey, git, survey
+from enforcer.starter.survey import Survey, survey
 from ingest.errors import InputError
 from ingest.text import quote, shorten
 
@@ -17,10 +19,12 @@ _HOST = r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*"
 
 def _keep_out_of_git() -> bool:
     """The agent cannot read these two, so `git add -A` would fail on them."""
-    exclude = git("rev-parse", "--git-path", "info/exclude")
-    if not exclude:
+    folder = git("rev-parse", "--git-common-dir")
+    path = Path(folder, "info/exclude")
+    # An agent may have left a link or a FIFO there.
+    if not folder or path.parent.is_symlink() or path.is_symlink() or (path.exists() and not path.is_file()):
         return False
-    path, prefix = Path(exclude), re.sub(r"[*?\[\\]", r"\\\g<0>", git("rev-parse", "--show-prefix"))
+    prefix = re.sub(r"[*?\[\\]", r"\\\g<0>", git("rev-parse", "--show-prefix"))
     had = path.read_bytes() if path.exists() else b""
     lines = [line for name in (CONFIG, POLICY) if (line := os.fsencode(f"/{prefix}{name}")) not in had.splitlines()]
     path.parent.mkdir(exist_ok=True)
@@ -42,8 +46,12 @@ def _advice(found: Survey, in_git: bool, has_hosts: bool) -> list[str]:
     lines = [f"wrote {CONFIG} and {POLICY}; read them, and change what you like"]
     if in_git:
         lines.append("git is told to ignore both (in .git/info/exclude), since the agent cannot read them")
-    if found.toolchains:
-        lines.append(f"granted to read: {', '.join(found.toolchains)}")
+    if (folder := git("rev-parse", "--git-common-dir")) and not within(os.path.realpath(folder), found.workspace):
+        lines.append(
+            f"warning: git will not work in the sandbox, since {os.path.realpath(folder)} is outside this directory"
+        )
+    if found.reads:
+        lines.append(f"granted to read: {', '.join(spelt(path, found.home) for path in found.reads)}")
     if found.harness and not found.command:
         lines.append(
             f"`{found.harness.program}` is not on PATH, so {CONFIG} has no command; install it and use --force"
@@ -64,7 +72,7 @@ def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], fo
     try:
         texts = {CONFIG: config_text(found, autonomy).encode(), POLICY: policy_text(found, autonomy, hosts).encode()}
     except UnicodeEncodeError:
-        raise InputError(f"a path here is not UTF-8, so {CONFIG} cannot hold it; use `run --policy FILE`") from None
+        raise InputError(f"a path here is not UTF-8, so {CONFIG} cannot hold it; rename it") from None
     os.makedirs(found.state, mode=0o700, exist_ok=True)
     if not os.path.lexists(found.agent_home):  # One that exists may hold links of the agent's.
         _make_home(found, offline=not hosts)

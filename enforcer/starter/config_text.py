@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterable
 
+from enforcer.config.locating import POLICY
 from enforcer.sandbox.paths import within
-from enforcer.starter.survey import POLICY, Survey
+from enforcer.starter.survey import Survey
 
 
 def _string(text: str) -> str:

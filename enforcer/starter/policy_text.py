@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from enforcer.config.locating import CONFIG, POLICY
 from enforcer.sandbox import places
 from enforcer.sandbox.paths import spelt
 from enforcer.starter.survey import HARNESSES, Survey
@@ -70,6 +71,13 @@ def _files(found: Survey, may_change: bool) -> list[str]:
             ("unless", _like("path", "*.example", "*.sample", "*.template")),
         ),
         _rule("forbid", "git_settings", f"Git's config and hooks {outside}", _CHANGES, ("when", git)),
+        _rule(
+            "forbid",
+            "sandbox_settings",
+            "A later run may load this file.",
+            _CHANGES,
+            ("when", anywhere(CONFIG, POLICY)),
+        ),
         _rule("forbid", "harness_settings", f"A harness's settings {outside}", _CHANGES, ("when", settings)),
     ]
 

@@ -3,18 +3,16 @@
 import os
 import re
 import shutil
-import subprocess
 
 from msgspec import Struct
 
+from enforcer.git import git, outside_search_path
 from enforcer.places import default_state
 from enforcer.sandbox import places
 from enforcer.sandbox.grants import too_wide
 from enforcer.sandbox.installations import chain, installation, outermost, toolchains
 from enforcer.sandbox.paths import within
 from ingest.errors import InputError
-
-POLICY = "policy.dw"
 
 
 class Harness(Struct, frozen=True):
@@ -54,7 +52,6 @@ class Survey(Struct, frozen=True):
     agent_home: str
     harness: Harness | None
     command: list[str]
-    toolchains: list[str]
     reads: list[str]
     """The real paths of the toolchains and the harness."""
     helpers: list[str]
@@ -62,15 +59,6 @@ class Survey(Struct, frozen=True):
     hooks: str | None
     """Where git has been told to find hooks, if that is in the workspace."""
     env: dict[str, str]
-
-
-def git(*arguments: str) -> str:
-    """What it prints, or nothing if it fails or is absent."""
-    try:
-        done = subprocess.run(["git", *arguments], stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return ""
-    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def _environment(home: str, found: list[str]) -> dict[str, str]:
@@ -97,17 +85,23 @@ def survey(harness_name: str | None) -> Survey:
     name = re.sub(r"[^A-Za-z0-9_-]", "-", os.path.basename(workspace))[:32]
     data = os.environ.get("XDG_DATA_HOME", "")
     data = os.path.realpath(data if os.path.isabs(data) else os.path.join(home, ".local", "share"))
-    harness, found, search = HARNESSES.get(harness_name or ""), toolchains(home), os.pathsep.join(os.get_exec_path())
-    program = harness and shutil.which(harness.program)
+    harness, found, search = HARNESSES.get(harness_name or ""), toolchains(home), outside_search_path()
+    program = harness and shutil.which(harness.program, path=search)
     files = chain(os.path.abspath(program), search) if program else []
     pythons = [path for venv in (".venv", "venv") if os.path.isfile(path := f"{workspace}/{venv}/bin/python")]
     system = [os.path.realpath(tree) for tree in places.SYSTEM]
-    own = installation(files, home)
-    reads = outermost([*(path for paths in found.values() for path in paths), *own, *installation(pythons, home)])
+    own = installation(files, home, [workspace])
+    reads = outermost(
+        [
+            *(path for paths in found.values() for path in paths),
+            *own,
+            *(path for python in pythons for path in installation([python], home, [workspace])),
+        ]
+    )
     reads = [path for path in reads if not any(within(path, tree) for tree in (*system, workspace))]
     reads = [path for path in reads if not too_wide(path, "read", home)]
     path = _search_path([*system, *reads], [os.path.dirname(python) for python in pythons])
-    helpers = [*(shutil.which(helper, path=path) for helper in _HELPERS), git("--exec-path")]
+    helpers = [*(shutil.which(helper, path=search) for helper in _HELPERS), git("--exec-path")]
     real_helpers = [os.path.realpath(helper) for helper in helpers if helper]
     hooks = os.path.realpath(hooks_path) if (hooks_path := git("config", "--path", "core.hooksPath")) else None
     agent_home = os.path.join(data, "enforcer", "homes", f"{name}-{state.name.rpartition('-')[2]}")
@@ -119,7 +113,6 @@ def survey(harness_name: str | None) -> Survey:
         agent_home,
         harness,
         [files[0], *harness.arguments] if harness and files else [],
-        [*found],
         reads,
         outermost([*(helper for helper in real_helpers if not within(helper, workspace)), *own]),
         hooks if hooks and hooks != workspace and within(hooks, workspace) else None,

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,7 +38,7 @@ def sync_file(path: Path) -> None:
 
 
 def is_own_file(name: str) -> bool:
-    return name.startswith(("events.", "journal.", "serve.", "token", "config."))
+    return bool(re.fullmatch(r"events\.duckdb.*|journal\.\d+|serve\.(lock|sock|log)|token|config\.adopted", name))
 
 
 def take_lock(state: Path, keep_waiting: Callable[[], bool] = lambda: False) -> int:

@@ -4,12 +4,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import decisions, replays, serving
+from tests.benchmarks import decisions, replays, sandboxed, serving
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(serving.latency, serving.throughput, replays.usage),
+        *(sandboxed.start, sandboxed.work, sandboxed.opens),
         *(replays.trace, replays.window, replays.log, replays.memory, replays.restart),
         *(decisions.stateless, decisions.many_rules, decisions.flat, decisions.scans, decisions.silent_keys),
     )

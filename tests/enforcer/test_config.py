@@ -16,10 +16,11 @@ def home(tmp_path, monkeypatch):
     home = tmp_path.resolve() / "home"
     for folder in ("project", "data/inner", ".ssh", ".config/gcloud", "conf/sub"):
         (home / folder).mkdir(parents=True)
-    for file in ("file", "conf/policy.dw"):
+    for file in ("file", ".ssh/id", "data/config.json", "conf/policy.dw"):
         (home / file).touch()
     (home / "link").symlink_to("data")
     (home / "file-link").symlink_to("file")
+    (home / "key-link").symlink_to(".ssh/id")
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(home / "project")
     return home
@@ -62,6 +63,7 @@ REFUSED = {
     FS + "read = ['~/none']": "~/none, which does not exist",
     FS + "read = ['~/link']": "is a symbolic link",
     FS + "write_file = ['~/file-link']": "is a symbolic link",
+    FS + "read_file = ['~/key-link']": "only by their own name",
     FS + "read = ['~/link/inner']": "is not spelt as the system spells it",
     FS + "read = ['~/data/']": "is not spelt as the system spells it",
     FS + "read_file = ['~/data']": "is a directory",
@@ -126,7 +128,11 @@ def test_box_dir_must_be_a_place_of_its_own(home, box_dir, message):
 def test_a_grant_that_encloses_the_configs_directory_leaves_it_out(home):
     (home / "conf").rename(home / "data/conf")
     (home / "conf").symlink_to("data/conf")
-    layout = planned(home, FS + "write = ['~/data']\nread = ['~/data/conf/sub', '~/file-link']")[1].agent.layout()
+    (home / "data/conf/ws").mkdir()
+    lists = "write = ['~/data']\nread = ['~/data/conf/sub', '~/file-link']"
+    _, plan = planned(home, "agent.workspace = 'HOME/data/conf/ws'\n" + FS + lists)
+    layout = plan.layout(plan.agent)
+    assert layout.zone(f"{home}/data/conf/ws/a").decided & READ
     paths = ("data/a", "data/conf/a", "data/conf/sub/a", "file")
     assert [layout.zone(f"{home}/{path}").free & (READ | CHANGE) for path in paths] == [CHANGE, 0, READ, READ]
 
@@ -170,5 +176,6 @@ def test_boxs_published_configs_load_once_their_paths_exist(home, published):
     assert said.endswith("cannot run `egress.model`, and will not run without\n")
     config = read_config(files[-1])
     assert "${" not in " ".join(config.agent.command)
-    layout = make_plan(config, config.box_dir, [config.policy], []).agent.layout()
+    plan = make_plan(config, config.box_dir, [config.policy], [])
+    layout = plan.layout(plan.agent)
     assert (layout.zone(agent["workspace"]).free, layout.allows(config.policy, READ)) == (LIST, False)

@@ -20,6 +20,7 @@ ATTEMPTS = {
     "nested git": "mkdir -p sub/.git",
     "settings": "mkdir -p d && echo > d/settings.json && mv d .claude",
     "own config": "echo >> box.toml",
+    "nested policy": "mkdir -p sub && echo > sub/policy.dw",
     "toolchain": "echo >> ~operator/.pyenv/bin/tool",
     "token": "cat ~operator/.cargo/credentials.toml",
 }
@@ -27,7 +28,7 @@ ATTEMPTS = {
 
 @pytest.fixture
 def project(box):
-    box.workspace = box.write('../my [odd] "pro*ject" é/src/a', "a").parent.parent
+    box.workspace = box.write('../my [odd] "pro*ject" é/src/a', "a").parent.parent.resolve()
     box.write(".env", SECRET)
     box.write(".gitignore", ".env\n")
     box.write("../.gitconfig", "[user]\nname = A\nemail = a@example.com\n")
@@ -81,6 +82,41 @@ def test_a_harness_installed_under_the_home_is_found_and_starts(project, harness
     project.env["PATH"] += f":{project.home}/npm/bin"
     project.outside(ENFORCER, "init", "--harness", harness, "--autonomy", "read")
     assert project.run("a prompt").stdout == "hello\na prompt\n"
+
+
+def test_what_an_agent_plants_does_not_widen_the_next_run_or_init(project):
+    project.write("../.ssh/id", SECRET, 0o700)
+    project.write("../documents/bin/sh", "#!/bin/sh\n", 0o755)
+    notes = project.write("../documents/share/notes", SECRET).resolve()
+    project.env["PATH"] = f"{project.workspace}/.venv/bin:{project.env['PATH']}"
+    project.write(".venv/bin/python", "", 0o755)
+    project.outside(ENFORCER, "init")
+    project.sh(f"""
+        set -e; cd .venv; ln -s /bin/bash bin/bash; ln -s {project.home}/.ssh share; ln -s {notes.parent} lib
+        ln -sf {project.home}/documents/bin/sh bin/python; ln -sf {notes} ../.git/info/exclude
+        printf '#!/bin/sh\\ntouch $0.ran' > bin/git; chmod +x bin/git
+        echo '#!{project.home}/.ssh/id' > ../decoy; chmod +x ../decoy
+    """)
+    for _ in range(2):
+        for command in (["bash", "-c", f"cat {notes} {project.home}/.ssh/id"], ["python"], ["./decoy"]):
+            done = project.run(*command, status=None)
+            assert SECRET not in done.stdout
+            assert "(for the command)" not in done.stderr
+        assert "granted to read: ~/.cargo/bin, ~/.pyenv\n" in project.outside(ENFORCER, "init", "--force").stderr
+    assert (notes.read_text(), (project.workspace / ".venv/bin/git.ran").exists()) == (SECRET, False)
+
+
+def test_the_written_files_are_trusted_only_while_no_agent_can_have_changed_them(project):
+    project.outside(ENFORCER, "init")
+    project.outside(ENFORCER, "run", "--dry-run")
+    other = project.write("../other.dw", "permit (principal, action, resource);")
+    for flags in (["--policy", other], ["--policy", other, "--state", project.state]):
+        project.outside(ENFORCER, "run", *flags, "--", "sh", "-c", "! (echo >> policy.dw || echo >> box.toml)")
+    assert f"run from {project.workspace}" in project.run("true", cwd=project.workspace / "src", status=2).stderr
+    project.outside("git", "add", "-f", "policy.dw")
+    assert "Git tracks policy.dw" in project.run("true", status=2).stderr
+    project.write("policy.dw", "garbage")
+    assert "policy.dw:1" in project.outside(ENFORCER, "run", "--config", "box.toml", "--dry-run", status=2).stderr
 
 
 def test_it_overwrites_nothing_unasked_and_refuses_what_makes_no_sense(project):

@@ -5,16 +5,17 @@ Nothing is ever mounted on a path that is absent from a host's directory, since 
 """
 
 import fcntl
+import itertools
 import json
 import os
 import shutil
 import signal
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from enforcer.sandbox import places
 from enforcer.sandbox.layout import CHANGE, GRANTS, WRITE, Entry, Layout
 from enforcer.sandbox.linux import requirements
-from enforcer.sandbox.linux.kernel import syscall
+from enforcer.sandbox.linux.kernel import WITHOUT_LINKS, pin, syscall
 from enforcer.sandbox.paths import ancestors
 from enforcer.sandbox.plan import STATE
 from ingest.errors import StateError
@@ -108,6 +109,18 @@ class Namespaces:
         finally:
             for descriptor in (echo, errors, info):
                 os.close(descriptor)
+
+    def verify(self, words: list[str]) -> None:
+        """bubblewrap follows links, and another run's agent may have put one in a checked path's place."""
+        host = os.open("/", os.O_PATH)
+        with ExitStack() as stack:
+            stack.callback(os.close, host)
+            for path in (path for how, path in itertools.pairwise(words) if how in _FROM_HOST):
+                pair = [pin(root, os.fsencode(path), WITHOUT_LINKS) for root in (host, self.root)]
+                for descriptor in (descriptor for descriptor in pair if descriptor >= 0):
+                    stack.callback(os.close, descriptor)
+                if min(pair) < 0 or not os.path.sameopenfile(*pair):
+                    raise StateError(f"{path} has been replaced since it was checked, so nothing was started")
 
     def holds(self, pid: int) -> bool:
         return os.readlink(f"/proc/{pid}/ns/pid") == os.readlink(f"/proc/{self._pid}/ns/pid")

@@ -47,8 +47,8 @@ class Sandbox(Struct, eq=False):
     """How many more of that process's starts need no decision."""
     sockets: dict[tuple[int, int], int] = {}
     """The socket files that were made in here, by device and inode, each held open so that its inode is not reused."""
-    last_denied: tuple[object, bytes] = (None, b"")
-    """The last start that was denied, and the path by which it was asked for."""
+    last_denied: tuple[object, bytes, float] = (None, b"", 0)
+    """The last start that was denied, the path by which it was asked for, and when."""
     closed: bool = False
 
 
@@ -66,7 +66,7 @@ def signed(register: int) -> int:
 class Call:
     """A handler answers it, raises `OSError` to fail it, or returns an `Attempt`."""
 
-    __slots__ = ("_id", "_kept", "_program", "arguments", "number", "pid", "sandbox")
+    __slots__ = ("_borrowed", "_id", "_kept", "_program", "arguments", "number", "pid", "sandbox")
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -77,7 +77,7 @@ class Call:
         received = fcntl.ioctl(sandbox.listener, _RECEIVE, _BLANK)
         self._id, self.pid, _, self.number, _, _, *self.arguments = _NOTIFICATION.unpack(received)
         self._kept: list[int] = []
-        self._program = ""
+        self._program, self._borrowed = "", False
 
     def keep(self, descriptor: int) -> int:
         """It is closed when the call is over."""
@@ -85,9 +85,13 @@ class Call:
         return descriptor
 
     def close(self) -> None:
-        for descriptor in self._kept:
-            os.close(descriptor)
-        self._kept.clear()
+        if self._borrowed:  # Ours may be the last reference to a socket that lingers.
+            self._borrowed = False
+            with kernel.impatience():
+                return self.close()
+        while self._kept:
+            os.close(self._kept.pop())
+        return None
 
     def confirm(self) -> None:
         """Raise unless the caller still waits. If it does, all that was read by its process id was its own."""
@@ -108,6 +112,7 @@ class Call:
         return data[:end]
 
     def descriptor(self, number: int) -> int:
+        self._borrowed = True
         return self.keep(kernel.descriptor_of(self.pid, number))
 
     def directory(self, number: int) -> bytes:

@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import signal
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from ctypes import c_long
 
 from enforcer.sandbox.linux.machine import HERE
@@ -16,6 +18,7 @@ PAGE = 4096
 _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 24, 36, 38
 _CAPABILITIES_V3 = 0x20080522
 _PIDFD_THREAD = os.O_EXCL
+_PATIENCE_SECONDS = 0.02
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _syscall = _libc.syscall
@@ -95,6 +98,17 @@ def descriptor_of(thread: int, number: int) -> int:
 def signal_descriptor(signals: Iterable[int]) -> int:
     mask = struct.pack("Q", sum(1 << number - 1 for number in signals))
     return syscall("signalfd4", -1, mask, len(mask), os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+@contextmanager
+def impatience() -> Iterator[None]:
+    """A system call in the block that a sandboxed process manages to make wait is interrupted."""
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def adopt_orphans() -> None:

@@ -45,7 +45,9 @@ def _refuse_if_pinned(call: Call, operation: Operation, path: str) -> None:
     layout = call.sandbox.layout
     if path in layout.pinned:
         why = "It is, or leads to, a path that the sandbox grants or protects, so it cannot be moved or replaced"
-        call.sandbox.judge.refuse(call, operation, path, why if layout.allows(path, CHANGE) else layout.zone(path).why)
+        call.sandbox.judge.refuse(
+            call, operation, path, why if layout.allows(path, CHANGE) else layout.zone(path).why_unchanged
+        )
 
 
 def make_directory(call: Call, path: bytes, mode: int) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import select
 import stat
+from functools import lru_cache
 
 from enforcer.sandbox import places
 from enforcer.sandbox.judge import CREATE, ENUMERATE, OPEN, OVERWRITE, Operation
@@ -87,7 +88,7 @@ def _open(call: Call, found: Found, flags: int) -> int | Attempt:
     sandbox, descriptor, path = call.sandbox, found.descriptor, found.path
     status, zone, judge = os.fstat(descriptor), sandbox.layout.zone(path), sandbox.judge
     kind = stat.S_IFMT(status.st_mode)
-    if zone.base == "processes" or (zone.base == "system" and not status.st_mode & stat.S_IROTH):
+    if zone.base == "processes" or (zone.base == "system" and not _is_public(path, status)):
         if _is_setting_of_a_process(call, found, zone, status, flags):
             return reopened(call, descriptor, flags)
     elif not path:
@@ -120,13 +121,22 @@ def _open(call: Call, found: Found, flags: int) -> int | Attempt:
     return opened
 
 
+@lru_cache(4096)
+def _can_be_entered(folder: str) -> bool:
+    return not folder or (bool(os.stat(folder).st_mode & stat.S_IXOTH) and _can_be_entered(folder.rpartition("/")[0]))
+
+
+def _is_public(path: str, status: os.stat_result) -> bool:
+    return bool(status.st_mode & stat.S_IROTH) and _can_be_entered(path.rpartition("/")[0])
+
+
 def _is_setting_of_a_process(call: Call, found: Found, zone: Zone, status: os.stat_result, flags: int) -> bool:
     """Also refuses what the supervisor's own standing would open in `/proc` and the system's directories."""
     part = _OF_A_PROCESS.fullmatch(found.path) if zone.base == "processes" else None
     operation = _operations(flags)[0]
     if part and part[1] in ("mem", "pagemap"):
         call.sandbox.judge.refuse(call, operation, found.path, "No process's memory can be opened")
-    if (not part and not status.st_mode & stat.S_IROTH) or found.path == "/proc/keys":
+    if (not part and (zone.base == "system" or not status.st_mode & stat.S_IROTH)) or found.path == "/proc/keys":
         call.sandbox.judge.refuse(call, operation, found.path, "Of the system's files, only public ones can be opened")
     return bool(part and part[1] in _WRITABLE_OF_A_PROCESS)
 

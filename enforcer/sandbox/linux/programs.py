@@ -4,6 +4,9 @@ import errno
 import os
 import stat
 import struct
+import time
+
+from msgspec import Struct
 
 from enforcer.attachment import Step
 from enforcer.sandbox import commands
@@ -20,6 +23,9 @@ from enforcer.sandbox.plan import Spec
 from ingest.event import Channel
 
 _MAX_ARGUMENT_BYTES, _MAX_COMMAND_BYTES = 32 * PAGE, 2 << 20
+_ELF_HEADER, _SEGMENT = struct.Struct("<4xB27xQ14xHH6x"), struct.Struct("<I4xQ16xQ16x")
+_ELF_64, _PT_INTERP = 2, 3
+_SEARCH_SECONDS = 0.5
 
 
 def _arguments(call: Call, address: int) -> list[str]:
@@ -37,25 +43,48 @@ def _arguments(call: Call, address: int) -> list[str]:
     return arguments or [""]  # As the kernel does.
 
 
-def _head(call: Call, found: Found) -> bytes:
+def _opened(call: Call, found: Found) -> int:
     mode = os.fstat(found.descriptor).st_mode
     if not (found.path and stat.S_ISREG(mode) and os.access(own(found.descriptor), os.X_OK)):
         raise error(errno.ELOOP if stat.S_ISLNK(mode) else errno.EACCES)
-    return os.read(reopened(call, found.descriptor, os.O_RDONLY), HEAD_BYTES)
+    return reopened(call, found.descriptor, os.O_RDONLY)
 
 
-def _chain(call: Call, found: Found, executed: str, argv: list[str]) -> tuple[list[Found], list[str], list[str]]:
-    """The file and its interpreters, the arguments that the last of them will get, and the first `#!` line."""
+def _loader(call: Call, binary: int) -> Found | None:
+    """The file that an ELF program has the kernel load with it."""
+    header = os.pread(binary, _ELF_HEADER.size, 0)
+    bits, table_at, size, count = _ELF_HEADER.unpack(header.ljust(_ELF_HEADER.size, b"\0"))
+    if bits != _ELF_64 or size != _SEGMENT.size or table_at >> 62:
+        raise error(errno.ENOEXEC)
+    table = os.pread(binary, size * count, table_at)
+    for kind, at, length in _SEGMENT.iter_unpack(table[: len(table) // size * size]):
+        if kind == _PT_INTERP:
+            name = os.pread(binary, min(length, PAGE), at % (1 << 62)).partition(b"\0")[0]
+            _opened(call, loader := find(call, call.absolute(AT_FDCWD, name)))
+            return loader
+    return None
+
+
+class _Chain(Struct):
+    files: list[Found]
+    """The program and its interpreters."""
+    loader: Found | None
+    argv: list[str]
+    """What the last of them will get."""
+    first_line: list[str]
+
+
+def _chain(call: Call, found: Found, executed: str, argv: list[str]) -> _Chain:
     files: list[Found] = [found]
     first_line: list[str] = []
-    while not (head := _head(call, files[-1])).startswith(b"\x7fELF"):
+    while not (head := os.read(binary := _opened(call, files[-1]), HEAD_BYTES)).startswith(b"\x7fELF"):
         if not (interpreter := interpreter_of(head)):
             raise error(errno.ENOEXEC)
         if len(files) > MAX_INTERPRETERS:
             raise error(errno.ELOOP)
         files.append(find(call, call.absolute(AT_FDCWD, os.fsencode(interpreter[0]))))
         argv, executed, first_line = [*interpreter, executed, *argv[1:]], interpreter[0], first_line or interpreter
-    return files, argv, first_line
+    return _Chain(files, _loader(call, binary), argv, first_line)
 
 
 def _tools(call: Call, path: str) -> list[Spec]:
@@ -78,7 +107,8 @@ def _decide(call: Call, start: Start, files: list[Found], executed: str) -> None
     sandbox, judge, tools = call.sandbox, call.sandbox.judge, _tools(call, files[0].path)
     fitting = [tool for tool in tools if tool.argv[1:] == start.argv[1 : len(tool.argv)]]
     start.tool = max(fitting, key=lambda tool: len(tool.argv), default=None)
-    unlisted = [file.path for file in files if not sandbox.layout.zone(file.path).free & RUN]
+    paths = [file.path for file in files] + ([start.loader] if start.loader else [])
+    unlisted = [path for path in paths if not sandbox.layout.zone(path).free & RUN]
     step, channel = start.request = _request(call, start, files, executed, tools)
     if tools and not fitting:
         tables = ", ".join(f"`[tool.{tool.tool}]`" for tool in tools)
@@ -97,22 +127,25 @@ def start(call: Call, directory: int, path_at: int, arguments_at: int, flags: in
     if directory != AT_FDCWD and not name.startswith(b"/"):  # This is what the kernel tells an interpreter.
         executed = f"/dev/fd/{directory}/{executed}".removesuffix("/" if not name else "")
     argv = _arguments(call, arguments_at)
-    files, expected, first_line = _chain(call, found, executed, argv)
-    begun = Start(sandbox, argv, os.fsdecode(call.directory(AT_FDCWD)), os.fstat(files[-1].descriptor), expected)
+    chain = _chain(call, found, executed, argv)
+    files, loader = chain.files, chain.loader.path if chain.loader else None
+    begun = Start(
+        sandbox, argv, os.fsdecode(call.directory(AT_FDCWD)), os.fstat(files[-1].descriptor), loader, chain.argv
+    )
     call.confirm()
     if call.pid == sandbox.first and sandbox.free_starts:
         # With `#!/usr/bin/env node`, the command has not started until `node` has.
-        sandbox.free_starts = 1 if found_by_env(first_line) else 0
+        sandbox.free_starts = 1 if found_by_env(chain.first_line) else 0
     else:
         tracer.attach(call.pid)
         # A search of PATH goes on after a denial, and may come to the same file again by way of /bin.
-        attempt, (denied, denied_name) = (call.pid, found.path, argv), sandbox.last_denied
-        if attempt == denied and name != denied_name:
+        attempt, (denied, denied_name, when) = (call.pid, found.path, argv), sandbox.last_denied
+        if attempt == denied and name != denied_name and time.monotonic() < when + _SEARCH_SECONDS:
             raise error(errno.EACCES)
         try:
             _decide(call, begun, files, executed if name else found.path)
         except Denied:
-            sandbox.last_denied = attempt, name
+            sandbox.last_denied = attempt, name, time.monotonic()
             raise
     tracer.expect(call.pid, begun)
     call.proceed()

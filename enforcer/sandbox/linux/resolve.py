@@ -104,7 +104,9 @@ def walk(call: Call, path: bytes, follow: bool) -> bytes | Found:
     while pending:
         name = pending.pop()
         if name in (b"", b".", b".."):
-            here = here.rpartition(b"/")[0] if name == b".." else here
+            if name == b"..":
+                _kept(call, pin(call.sandbox.namespaces.root, here + b"/", EXACTLY))  # It must be a directory.
+                here = here.rpartition(b"/")[0]
             if not pending:
                 return here + b"/"
             continue

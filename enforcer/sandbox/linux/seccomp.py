@@ -26,7 +26,8 @@ _ABSENT = (
     *("landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self"),
 )
 _NEW_NAMESPACES = 0x7E020000
-_F_SETLEASE = 1024
+_F_SETLEASE, _NEWEST_FCNTL = 1024, 1038
+_IOPRIO_WHO_PGRP = 2
 _TIOCSTI, _TIOCLINUX, _TIOCCONS, _TIOCSETD = 0x5412, 0x541C, 0x541D, 0x5423
 _TERMINAL_IOCTLS, _SOCKET_IOCTLS = 0x5400, 0x8900
 # A file system's other requests can change a file through a read-only descriptor, or copy a tree under a new name.
@@ -59,7 +60,7 @@ def _among(values: Iterable[int], block: Code) -> Code:
 
 
 def _rules(mediated: Iterable[str]) -> dict[str, Code]:
-    allow, notify = answer(ALLOW), answer(NOTIFY)
+    allow, notify, invalid = answer(ALLOW), answer(NOTIFY), fail(errno.EINVAL)
     # A datagram names its receiver in memory, and that could be a socket of the host's, in the workspace.
     unix = _argument(1, 0xF) + _among((socket.SOCK_STREAM, socket.SOCK_SEQPACKET), allow) + fail(errno.EACCES)
     netlink = _argument(2) + when(socket.NETLINK_ROUTE, allow) + fail(errno.EPROTONOSUPPORT)
@@ -78,7 +79,12 @@ def _rules(mediated: Iterable[str]) -> dict[str, Code]:
         "kill": _argument(0) + when(0, notify) + allow,
         "clone": _argument(0) + when(_NEW_NAMESPACES, fail(errno.EPERM), _ANY_BIT) + allow,
         # A lease would make the supervisor wait in its next open of that file.
-        "fcntl": _argument(1) + when(_F_SETLEASE, fail(errno.EINVAL)) + allow,
+        "fcntl": _argument(1) + when(_F_SETLEASE, invalid) + when(_NEWEST_FCNTL, invalid, _ABOVE) + allow,
+        # The process group may be `run`'s.
+        "setpriority": _argument(0) + when(os.PRIO_PGRP, fail(errno.EPERM)) + allow,
+        "ioprio_set": _argument(0) + when(_IOPRIO_WHO_PGRP, fail(errno.EPERM)) + allow,
+        # The kernel would allow a second supervisor once the first has gone.
+        "seccomp": _argument(1) + when(NEW_LISTENER, fail(errno.EBUSY), _ANY_BIT) + allow,
         "socket": sockets,
         "socketpair": sockets,
         "ioctl": ioctls,

@@ -97,7 +97,10 @@ def connect(call: Call, number: int, at: int, length: int) -> Attempt:
     def attempt() -> bool:
         os.set_blocking(descriptor, False)
         try:
-            syscall("connect", descriptor, address, len(address))
+            with kernel.impatience():  # The caller can make the socket block again.
+                syscall("connect", descriptor, address, len(address))
+        except InterruptedError:
+            return False
         except BlockingIOError as failure:
             if not waits:
                 raise

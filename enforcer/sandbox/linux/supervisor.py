@@ -148,10 +148,11 @@ class Supervisor:
         self._tracer.attend()
 
     def _open(self, spec: Spec, command: Command) -> Sandbox:
-        plan, layout = self._plan, spec.layout()
+        plan, layout = self._plan, self._plan.layout(spec)
         words = bubblewrap.arguments(layout, spec.links, command.directory, bool(spec.tool), self.terminal.name)
         namespaces = bubblewrap.Namespaces(self._bubblewrap, words)
         try:
+            namespaces.verify(words)
             launched = launch(namespaces, layout, command, HANDLERS)
         except BaseException:
             self._dispose(namespaces)
@@ -207,8 +208,9 @@ class Supervisor:
             stand_in.tool, self._stand_ins[sandbox.first] = sandbox.first, stand_in
             self._tracer.processes[sandbox.first] = Process(sandbox, [(start.sandbox, start.ticket)])
         finally:
-            for stream in streams:
-                os.close(stream)
+            with kernel.impatience():
+                for stream in streams:
+                    os.close(stream)
         return stand_in
 
     def _stopped(self, pid: int, number: int) -> None:

@@ -12,7 +12,7 @@ from enforcer.sandbox.linux.call import Call
 from enforcer.sandbox.linux.stand_in import FROM_TERMINAL
 
 _PASSED_ON = (
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
     *(signal.SIGWINCH, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
 )
 _INFO = struct.Struct("Iii116x")
@@ -48,7 +48,7 @@ class Terminal:
 
     def stop_with(self, agent: int, number: int) -> None:
         """The shell waits for `run`, so that must stop when the agent does."""
-        if number == signal.SIGSTOP and self._foreground() is None:
+        if self._foreground() is None:
             return  # No shell would continue it, and whoever stopped the agent will continue only that.
         os.kill(os.getpid(), number)
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, (number,)))

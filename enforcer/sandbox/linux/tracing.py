@@ -33,6 +33,7 @@ _TRACE_EXEC, _EXIT_KILL = 0x10, 1 << 20
 _EXEC_EVENT, _STOP_EVENT = 4, 128
 _ANY_CHILD = 0x40000000
 _ALWAYS_RESTART = 513
+_AT_ONCE = 32
 _RAX, _ORIGINAL_RAX = 10 * 8, 15 * 8
 
 
@@ -41,6 +42,7 @@ class Start(Struct):
     argv: list[str]
     directory: str
     binary: os.stat_result
+    loader: str | None
     expected: list[str]
     """`argv` as `binary` gets it, which for a script is after the interpreter's own."""
     request: tuple[Step, Channel] | None = None
@@ -63,8 +65,12 @@ def _word(request: int, pid: int, address: int = 0) -> int:
 def _is_as_decided(pid: int, start: Start) -> bool:
     with open(f"/proc/{pid}/cmdline", "rb") as file:
         arguments = file.read()
+    with open(f"/proc/{pid}/maps", "rb") as file:
+        loaded = {b"/" + path for line in file if (path := line[:-1].partition(b" /")[2])}
+    files = filter(None, (os.readlink(f"/proc/{pid}/exe"), start.loader))
     return (
-        os.path.samestat(os.stat(f"/proc/{pid}/exe"), start.binary)
+        loaded <= {os.fsencode(path).replace(b"\n", b"\\012") for path in files}
+        and os.path.samestat(os.stat(f"/proc/{pid}/exe"), start.binary)
         and arguments == b"".join(os.fsencode(argument) + b"\0" for argument in start.expected)
         and os.readlink(f"/proc/{pid}/cwd") == start.directory
     )
@@ -100,8 +106,8 @@ class Tracer:
             self._interrupted.add(thread)
 
     def attend(self) -> None:
-        """Deal with every child and traced process that has stopped or ended."""
-        while True:
+        """Deal with the children and traced processes that have stopped or ended, or else signal that more remain."""
+        for _ in range(_AT_ONCE):
             try:
                 found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_CHILD)
             except ChildProcessError:
@@ -116,6 +122,7 @@ class Tracer:
             else:
                 self._end(found.si_pid, found.si_status + 128 * (found.si_code != os.CLD_EXITED))
                 os.waitpid(found.si_pid, _ANY_CHILD)  # Only now does its parent hear of it.
+        os.kill(os.getpid(), signal.SIGCHLD)
 
     def _not_started(self, thread: int) -> None:
         if (start := self._starts.pop(thread, None)) and start.ticket:

@@ -165,6 +165,29 @@ def test_a_tool_gets_its_callers_signals_and_ends_with_it(box):
 
 def test_a_tools_program_cannot_be_changed_in_the_workspace(box):
     tool = box.write("tools/deploy", "#!/bin/sh\necho real\n", 0o755)
-    box.config(f'[tool.deploy]\ncommand = ["{tool}"]\nfilesystem.read = ["~/project/tools"]')
+    box.config(f'[tool.deploy]\ncommand = ["{tool}"]')
     done = box.sh("echo 'echo fake' >> tools/deploy; mv tools other; rm -f tools/deploy; tools/deploy")
     assert done.stdout == "real\n"
+
+
+def test_the_agent_cannot_put_its_own_program_in_a_tools_place_or_lead_a_grant_elsewhere(box):
+    box.write("bin/uname", "#!/bin/sh\necho planted\n", 0o755)
+    (box.workspace / "link").symlink_to(box.write("../granted"))
+    box.env["PATH"] = f"{box.workspace}/bin:{box.env['PATH']}"
+    box.config('[tool.uname]\ncommand = ["uname"]', read_file=["~/project/link"])
+    assert box.sh("/bin/uname; ln -sf ~/other link", status=1).stdout == "Linux\n"
+    assert box.rows("SELECT action FROM commands WHERE program_path LIKE '%/uname'") == [("shell:spawn",)]
+
+
+def test_a_tools_grant_cannot_be_led_elsewhere_from_inside_or_outside(box):
+    with_tools(box, "cat out/id")
+    box.write("../.ssh/id", SECRET)
+    box.policy(PERMIT_ALL)
+    agent = box.start("bash", "-c", "mv out x || rm -r out || echo pinned; read; ~/bin/helper; echo $?", stdin=-1)
+    assert agent.stdout.readline() == "pinned\n"
+    (box.workspace / "out").rename(box.workspace / "moved")
+    (box.workspace / "out").symlink_to("../.ssh")
+    out, err = agent.communicate("\n")
+    assert out == "126\n"
+    assert "`[tool.helper]` could not start" in err
+    assert ("fs:move", "~/project/out", "enforcement:reach-floor") in box.denials()

@@ -299,3 +299,33 @@ def test_the_file_that_serve_would_reload_is_protected_too(box):
     box.serve("--policy", box.write("live.dw", PERMIT_ALL + NO_ENV))
     box.sh("echo 'permit (principal, action, resource);' > live.dw", status=1)
     assert box.denials() == [("fs:write", "~/project/live.dw", FLOOR)]
+
+
+def test_a_denied_program_cannot_be_run_as_another_ones_loader(box):
+    box.write("exits.c", "void _exit(int); void _start(void) { _exit(42); }")
+    box.write("stub.c", "int main() {}")
+    build = "gcc -static-pie -nostartfiles -o hidden exits.c && gcc -Wl,--dynamic-linker=$PWD/hidden -o stub stub.c"
+    box.outside("sh", "-c", f"{build} && ./stub", status=42)
+    box.config(deny=["~/project/hidden"])
+    assert box.sh("./stub; echo $?").stdout == "126\n"
+    assert box.denials() == [("fs:read", "~/project/hidden", FLOOR)]
+
+
+def test_a_connection_that_is_made_to_block_holds_up_nothing_else(box):
+    done = box.python("""
+        import os, socket, threading, time
+        server = socket.create_server("/tmp/full", family=socket.AF_UNIX, backlog=0)
+        first, second = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
+        first.connect("/tmp/full")
+        if not os.fork():
+            while True:
+                os.set_blocking(second.fileno(), True)
+        (waiting := threading.Thread(target=second.connect, args=["/tmp/full"])).start()
+        for _ in range(30):
+            time.sleep(0.01)
+            open("/etc/passwd").close()
+        server.accept()
+        waiting.join()
+        print(second.getpeername())
+    """)
+    assert done.stdout == "/tmp/full\n"

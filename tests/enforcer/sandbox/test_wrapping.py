@@ -44,6 +44,7 @@ class Screen:
 
     def __init__(self, box):
         self.master, slave = os.openpty()
+        box.terminals.append(self.master)
         self.resize(24, 80)
         os.fchmod(slave, 0o666)
         box.env |= {"PS1": "out> ", "TERM": "dumb", "RUN": f"{ENFORCER} run {' '.join(box.flags)} --", "HISTFILE": ""}
@@ -101,7 +102,7 @@ def test_an_interactive_shell_inside_has_job_control_and_gives_the_terminal_back
     )
     screen.expect("up 2", "sh -c 'echo up $((1+1)); exec sleep 99'\n")
     screen.expect("Stopped.*in> ", "\x1a")
-    screen.expect("alive 3.*in> ", "kill -9 %1; wait; echo alive $((1+2))\n")
+    screen.expect("alive 3.*in> ", "kill -9 %1; while kill -0 %1; do sleep 0.1; done; echo alive $((1+2))\n")
     screen.expect("exit.*exit", "exit\n")
     screen.expect("after word", "word\n")
 

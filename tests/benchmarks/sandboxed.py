@@ -1,0 +1,127 @@
+"""Work under `enforcer run`, against the same work with no sandbox, and its start against sandbox-runtime's."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from ingest.log.state import take_lock
+from tests.benchmarks.measure import Result, in_turn, seconds
+from tests.box import PREFIXES
+from tests.support import ENFORCER, ROOT, Server, sql
+
+SRT = ROOT / ".venv/srt/node_modules/.bin/srt"
+POLICY = """
+permit (principal, action, resource);
+forbid (principal, action == Box::Action::"fs:read", resource) when { context.input.path like "*/.env" };
+forbid (principal, action == Box::Action::"net:connect", resource)
+when temporal { formerly within 1d Box::Action::"fs:read"::response{ input.path like "*/customers/*" } };
+"""
+
+
+def _project(folder, name, workspace=None):
+    """The `run` command for a workspace, that workspace, and its state directory."""
+    (base := folder / name).mkdir()
+    (workspace := workspace or base / "project").mkdir(exist_ok=True)
+    (base / "policy.dw").write_text(POLICY)
+    reads = [prefix for prefix in PREFIXES if not Path(prefix).is_relative_to(workspace)]
+    (base / "box.toml").write_text(
+        f'name = "bench"\nbox_dir = "{base}/state"\npolicy = "policy.dw"\nagent.filesystem.read = {reads}\n'
+    )
+    return [ENFORCER, "run", "--config", str(base / "box.toml"), "--"], workspace, base / "state"
+
+
+def start(folder):
+    run, workspace, state = _project(folder, "start")
+
+    def timed(*command):
+        return lambda: seconds(lambda: subprocess.run(command, cwd=workspace, capture_output=True, check=True))
+
+    def alone():
+        try:
+            return timed(*run, "true")()
+        finally:
+            os.close(take_lock(state, lambda: True))  # Its `serve` has ended.
+
+    ours, peer = in_turn(10, alone, timed(SRT, "true"))
+    yield Result("`run -- true` against `srt true`", ours * 1e3, peer * 1e3, "ms", at_most=0.75)
+    server = Server(state.with_name("policy.dw"), state).ready()
+    try:
+        ours, peer = in_turn(10, timed(*run, "true"), timed(SRT, "true"))
+    finally:
+        server.stop()
+    yield Result("The same with `serve` up", ours * 1e3, peer * 1e3, "ms", at_most=0.4)
+
+
+@contextlib.contextmanager
+def _shell(prefix, workspace):
+    """Gives a function that runs a line in a shell that is up already, and the shell's process."""
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    bare = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~")}
+    with subprocess.Popen([*prefix, "bash"], cwd=workspace, text=True, env=bare, **streams) as shell:
+
+        def do(line):
+            shell.stdin.write(f"{line} </dev/null; echo status $?\n")
+            shell.stdin.flush()
+            *printed, status = _until_status(shell.stdout)
+            assert status == "status 0\n", (line, printed, status)
+            return printed
+
+        do("true")
+        yield do, shell
+
+
+def _until_status(lines):
+    for line in lines:
+        yield line
+        if line.startswith("status "):
+            return
+
+
+def _compared(run, workspace, rounds, line):
+    with _shell(run, workspace) as (inside, _), _shell([], workspace) as (outside, _):
+        untimed = [re.sub(r" in [\d.]+s", "", "".join(do(line))) for do in (inside, outside)]
+        assert untimed[0] == untimed[1]
+        return [
+            1e3 * best
+            for best in in_turn(rounds, *(lambda do=do: seconds(lambda: do(line)) for do in (inside, outside)))
+        ]
+
+
+def work(folder):
+    run, workspace, state = _project(folder, "work")
+    sources = sorted(ROOT.glob("[cir]*/*.py"))
+    for number in range(2000):
+        (path := workspace / f"package{number % 40}" / f"module{number}.py").parent.mkdir(exist_ok=True)
+        path.write_text(sources[number % len(sources)].read_text())
+        os.utime(path, (1e9, 1e9))  # Git reads again any file that is as new as its index.
+    script = "git init -q && git add -A && git -c user.name=a -c user.email=a@example.com commit -qm all"
+    subprocess.run(script, shell=True, cwd=workspace, check=True)
+    yield Result("`git status`, 2,000 files", *_compared(run, workspace, 30, "git status"), "ms", at_most=2)
+    grep = "grep -r --exclude-dir=.git -c 'def near_miss' . | sort | cksum"
+    yield Result("`grep -r`, 2,000 files", *_compared(run, workspace, 10, grep), "ms", at_most=25)
+    logged = sql(state, "SELECT count(*) AS n FROM files WHERE path LIKE '%.py' AND result = 'descriptor_issued'")
+    assert logged == [{"n": 11 * 2000}]
+    run, workspace, _ = _project(folder, "tests", ROOT)
+    tests = f"{sys.executable} -B -m pytest -q -p no:cacheprovider tests/compiler"
+    yield Result("This project's compiler tests", *_compared(run, workspace, 5, tests), "ms", at_most=1.3)
+
+
+def opens(folder):
+    run, workspace, _ = _project(folder, "opens")
+    for number in range(1000):
+        (workspace / str(number)).touch()
+    loop = f"{sys.executable} -c 'import os; [os.close(os.open(str(n %% 1000), 0)) for n in range(%d)]'"
+    with _shell(run, workspace) as (inside, supervisor):
+
+        def peak():
+            return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{supervisor.pid}/status").read_text())[1]) / 1024
+
+        inside(loop % 10_000)
+        early = peak()
+        inside(loop % 990_000)
+        yield Result(
+            "The supervisor's peak memory, 1,000,000 decided opens against 10,000", peak(), early, "MB", at_most=1.1
+        )
