@@ -1,5 +1,7 @@
 """Commands for an operator."""
 
+import gc
+import os
 from typing import Any
 
 import click
@@ -63,12 +65,13 @@ def run(
 
     ARGS are appended to the config's command, or are the command if there is none. The exit status is the agent's.
     """
+    gc.disable()  # Until the agent starts. Importing makes no garbage, and looking for it takes a tenth of the time.
     from enforcer.sandbox import running
 
     files = {part: name for part, name in {"policy": policy, **schemas}.items() if name is not None}
     if "-" in files.values():
         raise click.UsageError("standard input is the agent's, so no file can be read from it")
-    raise click.exceptions.Exit(running.run(state, config, files, arguments, dry_run))
+    os._exit(running.run(state, config, files, arguments, dry_run))  # Nothing is buffered, or worth tearing down.
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """`enforcer run`, from its arguments to the agent's exit status."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -99,6 +100,8 @@ def _supervise(plan: Plan, state: Path, files: dict[str, str], texts: dict[str, 
     _disclose(plan, files, welcome.watches, welcome.code)
     notices = Notices()
     supervisor = Supervisor(plan, link, notices, bubblewrap)
+    gc.freeze()
+    gc.enable()
     try:
         status = supervisor.run()
     finally:

@@ -159,6 +159,7 @@ class _Server:
             stack.callback((await unix.listen(service, self._runs, options.state)).close)
             urls = await self._listen_http(service, *options.listen, token, stack) if options.listen else []
             gc.freeze()  # What has been loaded is here to stay, and a collection need not pause to look at it.
+            gc.enable()
             say(f"listening on {' and '.join([str(options.state / SOCKET), *urls])}")
             if options.transient:
                 os.dup2(private_file(options.state / _TRANSIENT_LOG, os.O_TRUNC), sys.stderr.fileno())

@@ -1,13 +1,15 @@
 """The `serve` that `run` starts. Its arguments are `state=DIR`, `policy=FILE` and likewise for any schemas."""
 
+import gc
 import sys
 from pathlib import Path
 
-from enforcer.failures import reported
-from enforcer.loading import PolicyFiles
-from enforcer.server.main import Options, serve
-
 if __name__ == "__main__":
+    gc.disable()  # Until it listens, since a run is waiting.
+    from enforcer.failures import reported
+    from enforcer.loading import PolicyFiles
+    from enforcer.server.main import Options, serve
+
     named = dict(argument.split("=", 1) for argument in sys.argv[1:])
     state = Path(named.pop("state"))
     try:
