@@ -5,8 +5,10 @@ a budget exact.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol, TypeAlias, cast
+
+from msgspec import Struct, structs
 
 from enforcer import denials
 from enforcer.answers import Decision, OutcomeError
@@ -15,11 +17,12 @@ from ingest.errors import InputError, StateError
 from ingest.event import Event, Verdict
 from ingest.log.row import Row, to_row
 from ingest.plain import MAX_PROBLEMS
-from ingest.requests import EventBuilder, Outcome, Request
+from ingest.requests import EventBuilder, Outcome, Request, refitted
 from ingest.text import shorten
 from ingest.values import Entity
 from ingest.vocabulary import target
 from rules import monitor
+from rules.later import Later
 
 UNKNOWN_ACTION_TYPE = "?"
 
@@ -44,6 +47,17 @@ class Ledger(Protocol):
 
     def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
         """Returns the event as it was recorded, which is what rules must see."""
+
+
+class Standing(Struct):
+    """A decided request, for as long as the stream that it opened lasts."""
+
+    kin: Collection[Entity] = ()
+    """The actions that the stream itself raises. With none, it cannot be reviewed."""
+    event: Event | None = None
+    decision: monitor.Decision | None = None
+    decider: monitor.Monitor | None = None
+    settled: dict[str, bool] = {}
 
 
 class _Recent:
@@ -73,6 +87,7 @@ class DecisionPoint:
         self._monitor = decider
         self._builder = EventBuilder(decider.program.schema)
         self._kinds = decider.program.schema.decision_kinds
+        self._later: Later | None = None
         self._wordings: dict[monitor.Decision, tuple[tuple[str, ...], str]] = {}
         self.fault: str | None = None
         """Why the monitor's windows can no longer be trusted, if they cannot."""
@@ -110,9 +125,14 @@ class DecisionPoint:
         return event
 
     def decide(
-        self, request: Request, now: int, draft: tuple[Event, Row] | None = None, admitted: bool = False
+        self,
+        request: Request,
+        now: int,
+        draft: tuple[Event, Row] | None = None,
+        admitted: bool = False,
+        standing: Standing | None = None,
     ) -> Decision:
-        """A request that is `admitted` needs no `permit`."""
+        """A request that is `admitted` needs no `permit`. `standing` is filled in, for asking about it again."""
         self._count += 1
         event = (
             draft[0]
@@ -125,6 +145,10 @@ class DecisionPoint:
             if self.fault:
                 raise RuntimeError(self.fault)
             decision = self._monitor.decide(event)
+            if standing:
+                standing.event, standing.decision, standing.decider = event, decision, self._monitor
+                if standing.kin and decision.verdict == "allow":
+                    standing.settled = self.later.settled(event, standing.kin)
         except Exception as error:
             return self.refuse(request, now, "enforcement", f"The engine failed: {error!r}")
         if admitted:
@@ -150,14 +174,17 @@ class DecisionPoint:
 
     def refuse(self, request: Request, now: int, cause: str, why: str, gate: str | None = None) -> Decision:
         """Deny a request without asking the policy, perhaps at a named `gate`. It is recorded; rules never see it."""
+        ending = denials.at_gate(gate, why) if gate else denials.unevaluated(why)
+        return self._refuse(request, now, cause, (gate,) if gate else (), ending)
+
+    def _refuse(self, request: Request, now: int, cause: str, rules: tuple[str, ...], ending: str) -> Decision:
         try:
             action = self._builder.action(request.action)
         except InputError:
             action = Entity(UNKNOWN_ACTION_TYPE, shorten(request.action, 200))
-        ending = denials.at_gate(gate, why) if gate else denials.unevaluated(why)
         reason = denials.denial(target(action.type, action.id, request.input), ending)
         request_id = self._ledger.request_id() if self._ledger else str(self._count)
-        answer = Decision("deny", request_id, (gate,) if gate else (), reason)
+        answer = Decision("deny", request_id, rules, reason)
         try:
             if self._ledger:
                 self._ledger.refused(request, action, now, cause, answer)
@@ -165,6 +192,40 @@ class DecisionPoint:
             return _unrecorded(request, error)
         self.recall(answer.request_id, _DENIED)
         return answer
+
+    @property
+    def later(self) -> Later:
+        self._later = self._later or Later(self._monitor)
+        return self._later
+
+    def seconds_until_allowed(self, denied: Standing) -> int | None:
+        """To be asked straight after the denial."""
+        if denied.event and denied.decision and denied.decision.cause in ("forbidden", "no_match"):
+            return self.later.seconds_until_allowed(denied.event, denied.decision.provided)
+        return None
+
+    def review(self, request: Request, standing: Standing) -> Decision | None:
+        """A denial, if a request that was allowed would not be now. Rules never see this, so nothing counts twice."""
+        assert standing.event and standing.decision
+        is_same = standing.decider is self._monitor
+        if is_same and not self.fault and not self.later.can_change(standing.event.action, standing.settled):
+            return None
+        event = structs.replace(standing.event, time=self.stamp())
+        try:
+            if self.fault:
+                raise RuntimeError(self.fault)
+            if is_same:
+                decision = self.later.review(event, standing.decision.provided, standing.settled)
+            else:  # What a new policy's conditions would have been then is not known.
+                decision = self._monitor.decide(event := refitted(event, self._monitor.program.schema))
+                if decision.verdict == "allow":
+                    standing.event, standing.decision, standing.decider = event, decision, self._monitor
+                    standing.settled = self.later.settled(event, standing.kin)
+        except Exception as error:
+            return self.refuse(request, event.time, "enforcement", f"The engine failed: {error!r}")
+        if decision.verdict == "allow":
+            return None
+        return self._refuse(request, event.time, "revoked", *self._wording(decision, remember=False))
 
     def knows(self, request_id: str) -> bool:
         return request_id in self._recent.young or request_id in self._recent.old
@@ -225,13 +286,13 @@ class DecisionPoint:
             self.fault = f"an earlier event was not counted ({error!r}), so the policy must be loaded again"
             raise
 
-    def _wording(self, decision: monitor.Decision) -> tuple[tuple[str, ...], str]:
+    def _wording(self, decision: monitor.Decision, remember: bool = True) -> tuple[tuple[str, ...], str]:
         rules = self._monitor.program.rules
         if len(self._wordings) > _MAX_REMEMBERED:
             self._wordings.clear()
         ending = "" if decision.verdict == "allow" else denials.tail(decision, rules)
         wording = tuple(rules[index].id for index in decision.rules), ending
-        if not decision.provided:
+        if remember and not decision.provided:
             self._wordings[decision] = wording
         return wording
 

@@ -7,6 +7,7 @@ What it gets wrong or cannot say (`True` is not 1, a count can be 0, an error is
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from pyDatalog import pyEngine as engine
@@ -78,16 +79,25 @@ class DatalogEvaluator:
             self._define_rule(index, rule)
 
     def evaluate(self, event: Event, provided: Record) -> Results:
+        self._provided = provided
+        return tuple(result for _, _, result in self._ask_at(event, "result", event.action, engine.Var("Result")))
+
+    def holds(self, event: Event, leaf: str) -> bool:
+        return bool(self._ask_at(event, leaf))
+
+    def supposing(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _ask_at(self, event: Event, predicate: str, *arguments: Any) -> list[Row]:
         self._enter()
-        self._event, self._provided = event, provided
+        self._event = event
         self._totals.clear()
         facts = self._assert(event, None)
         try:
-            rows = _ask("result", self._next, event.action, engine.Var("Result"))
+            return [*_ask(predicate, self._next, *arguments)]
         finally:
             for fact in facts:
                 engine.retract(fact)
-        return tuple(result for _, _, result in rows)
 
     def commit(self, event: Event, verdict: Verdict | None) -> None:
         self._enter()

@@ -17,6 +17,10 @@ class Environment(Struct):
     holds: Callable[[str], bool]
 
 
+class TooFar(Exception):
+    """Too much would lapse by a supposed time for the windows to be put back quickly."""
+
+
 class Failure(Struct, frozen=True):
     """A rule whose condition raised an error."""
 

@@ -6,6 +6,7 @@ to a verdict, the verdict is a denial.
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Literal, Protocol, TypeAlias
 
 from msgspec import Struct, structs
@@ -37,6 +38,12 @@ class Evaluator(Protocol):
 
     def commit(self, event: Event, verdict: Verdict | None) -> None:
         """Append `event` to the history."""
+
+    def holds(self, event: Event, leaf: str) -> bool:
+        """Whether one of the rules' temporal conditions holds at `event`, as in `evaluate`."""
+
+    def supposing(self) -> AbstractContextManager[None]:
+        """Within this, an event may be evaluated at a time that has not come. It may raise `TooFar`."""
 
 
 class Decision(Struct, frozen=True, eq=False):
@@ -93,6 +100,7 @@ class Monitor:
 
             evaluator = IncrementalEvaluator(program, ordered)
         self.program = program
+        self.evaluator = evaluator
         self.commit = evaluator.commit
         self._evaluate = evaluator.evaluate
         self._provide = provide
@@ -111,7 +119,7 @@ class Monitor:
         results = self._evaluate(event, _NOTHING_PROVIDED)
         decision = self._decisions.get(results)
         if decision is None:
-            decision = self._combine(results)
+            decision = self.combine(results)
             if len(self._decisions) < _MAX_REMEMBERED:
                 self._decisions[results] = decision
         return decision
@@ -137,9 +145,9 @@ class Monitor:
                     provided[call.text] = self._provide(call, arguments)
             except ProviderError as error:
                 return _fault(f"the provider call `{call.text}` failed: {error}", provided)
-        return self._combine(self._evaluate(event, provided), provided)
+        return self.combine(self._evaluate(event, provided), provided)
 
-    def _combine(self, results: Results, provided: Record | None = None) -> Decision:
+    def combine(self, results: Results, provided: Record | None = None) -> Decision:
         rules = self.program.rules
         held = sorted(result for result in results if isinstance(result, int))
         failures = sorted((result for result in results if isinstance(result, Failure)), key=lambda found: found.rule)

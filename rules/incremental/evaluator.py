@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ingest.code import Code
@@ -75,17 +76,7 @@ class IncrementalEvaluator:
     def evaluate(self, event: Event, provided: Record) -> Results:
         routes = self._routes.get(event.kind)
         route = (routes and routes.get(event.action)) or self._route(event)
-        frame = None
-        if route.temporal:
-            own = asked = None
-            if self._keys:
-                own = self._own_slice(event, route)
-                asked = _slice([pin.source.resolve(event) for pin in self._keys])
-            position = self._next_position(asked) if self._slices else self._count
-            visible = own == asked and own is not p.MISSING
-            frame = Frame(event, event.fields, route.sign, event.time // SECOND, position, asked, visible, None)
-            if self._memo:
-                self._memo.clear()
+        frame = self._frame(event, route) if route.temporal else None
         results: Results = ()
         tests = route.tests.always
         for result, test in route.tests.find(event) if tests is None else tests:
@@ -95,6 +86,24 @@ class IncrementalEvaluator:
             except Exception:
                 results += self._interpret(result[0], event, frame, provided)
         return results
+
+    def holds(self, event: Event, leaf: str) -> bool:
+        route = self._routes[event.kind].get(event.action) or self._route(event)
+        return bool(self._leaves[leaf](self._frame(event, route)))
+
+    def supposing(self) -> AbstractContextManager[None]:
+        return self._upkeep.supposing()
+
+    def _frame(self, event: Event, route: _Route) -> Frame:
+        own = asked = None
+        if self._keys:
+            own = self._own_slice(event, route)
+            asked = _slice([pin.source.resolve(event) for pin in self._keys])
+        position = self._next_position(asked) if self._slices else self._count
+        visible = own == asked and own is not p.MISSING
+        if self._memo:
+            self._memo.clear()
+        return Frame(event, event.fields, route.sign, event.time // SECOND, position, asked, visible, None)
 
     def commit(self, event: Event, verdict: Verdict | None) -> None:
         if not self._leaves:

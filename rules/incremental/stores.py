@@ -13,11 +13,14 @@ from msgspec import Struct
 
 from ingest.event import Event, Verdict
 from ingest.values import Key, Record
+from rules.interpret import TooFar
 
 Row = tuple[Any, ...]
 
 NEVER = (-2, float("-inf"), -2)
 """What `Latest` and `Streaks` are asked to give for a key that they do not have."""
+
+_MAX_UNDONE = 1000
 
 
 class Frame(Struct, gc=False):
@@ -39,6 +42,21 @@ class Store(Protocol):
     """For how many seconds a row can matter."""
 
     def sweep(self, now: int) -> None: ...
+
+
+class Undoable:
+    """A store whose lookups sweep it. While `swept` is a list, what they take out is kept there for `put_back`."""
+
+    swept: list[Any] | None = None
+
+    def note(self, entry: object) -> None:
+        assert self.swept is not None
+        if len(self.swept) >= _MAX_UNDONE:
+            raise TooFar
+        self.swept.append(entry)
+
+    def put_back(self, entry: Any) -> None:
+        raise NotImplementedError
 
 
 class Latest:
@@ -64,7 +82,7 @@ class Streaks(Latest):
         self.entries[key] = frame.position, frame.time, last[2] if last[0] == frame.position - 1 else frame.position
 
 
-class Tally:
+class Tally(Undoable):
     """A running total for each key, over the last `keep` seconds."""
 
     def __init__(self, keep: int) -> None:
@@ -88,10 +106,17 @@ class Tally:
     def sweep(self, now: int) -> None:
         cutoff, times, totals = now - self.keep, self._times, self._totals
         while times and times[0] < cutoff:
+            if self.swept is not None:
+                self.note((self._keys[0], times[0], self._amounts[0]))
             times.popleft()
             key = self._keys.popleft()
             if total := totals.pop(key, 0) - self._amounts.popleft():
                 totals[key] = total
+
+    def put_back(self, entry: tuple[Key, int, int]) -> None:
+        self.add(*entry)
+        for column in (self._keys, self._amounts, self._times):
+            column.rotate()
 
 
 class Timeline:

@@ -2,12 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rules import program as p
 from rules.incremental.guards import clause_guards
 from rules.incremental.index import Index
-from rules.incremental.stores import Frame, Store
+from rules.incremental.stores import Frame, Store, Undoable
 
 Adder = Callable[[Frame], object]
 
@@ -40,6 +41,19 @@ class Upkeep:
     def index(self, sign: int) -> Index[Adder]:
         entries = sorted(self._adders[sign] + self._adders[None], key=lambda entry: -entry[0])
         return Index([(adder, clause_guards(literals)) for _, literals, adder in entries])
+
+    @contextmanager
+    def supposing(self) -> Iterator[None]:
+        stores = [store for _, _, store in self._sweeps if isinstance(store, Undoable)]
+        for store in stores:
+            store.swept = []
+        try:
+            yield
+        finally:
+            for store in stores:
+                swept, store.swept = store.swept or [], None
+                for entry in reversed(swept):
+                    store.put_back(entry)
 
     def sweep(self, now: int) -> None:
         while self._sweeps[0][0] <= now:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ingest.extensions import LONG_MAX, LONG_MIN
 from ingest.values import Key
-from rules.incremental.stores import Frame, Row
+from rules.incremental.stores import Frame, Row, Undoable
 
 Sink = Callable[[Row, int], None]
 Pick = Callable[[Row], Any]
@@ -34,7 +34,7 @@ class Grouped(dict[Key, set[Row]]):
             del self[key]
 
 
-class Window(Node):
+class Window(Node, Undoable):
     """The rows of the last `keep` seconds, less those that a later event has ended. `ended` gives keys by `pick`."""
 
     def __init__(self, keep: int, rows: Rows, ended: Rows | None = None, pick: Pick = tuple) -> None:
@@ -66,9 +66,17 @@ class Window(Node):
             if time + self.keep >= now:
                 for_all = time + self.keep
                 break
+            if self.swept is not None:
+                self.note((row, time))
             del self._times[row]
             self._changed(row, -1)
-        self._safe_until = for_all
+        if self.swept is None:
+            self._safe_until = for_all
+
+    def put_back(self, entry: tuple[Row, int]) -> None:
+        row, self._times[entry[0]] = entry
+        self._times.move_to_end(row, last=False)
+        self._changed(row, 1)
 
     def pending(self, frame: Frame) -> list[tuple[Sink, Row, int]]:
         """The changes that the event in hand would make."""

@@ -1,0 +1,112 @@
+"""Two questions about a request that has been decided: when a denial will lapse, and whether a permission still stands.
+
+Neither adds to the history, and neither runs a provider again.
+"""
+
+from collections.abc import Collection, Iterator
+
+from msgspec import structs
+
+from ingest.event import SECOND, Event
+from ingest.values import Entity, Record, at_path, key
+from rules import program as p
+from rules.builtins import World, like
+from rules.interpret import Environment, TooFar, judge
+from rules.monitor import Decision, Monitor
+from rules.simplify import Simplified
+from rules.terms import leaves
+
+
+def _may_match(clause: p.Clause, event: Event) -> bool:
+    """False only if one of the clause's literals contradicts the event's inputs."""
+    values = {}
+    for literal in clause.body:
+        if isinstance(literal, p.Field) and literal.path[:1] == ("input",):
+            value = values[literal.value] = at_path(event.fields, literal.path)
+            if value is not None and isinstance(literal.value, p.Const) and key(value) != literal.value.key:
+                return False
+    patterns = ((values.get(item.value), item.pattern) for item in clause.body if isinstance(item, p.Matches))
+    return all(like(value, pattern) for value, pattern in patterns if isinstance(value, str))
+
+
+class Later:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor, self._program = monitor, monitor.program
+        self._simplified = Simplified(monitor.program)
+        self._horizon = max(self._simplified.reach.values(), default=0) + 1
+        self._rules: dict[Entity, list[tuple[int, p.Rule]]] = {}
+        self._leaves: dict[Entity, dict[str, list[p.Clause]]] = {}
+
+    def _rules_on(self, action: Entity) -> list[tuple[int, p.Rule]]:
+        if action not in self._rules:
+            rules = enumerate(self._program.rules)
+            self._rules[action] = [(at, rule) for at, rule in rules if rule.actions is None or action in rule.actions]
+        return self._rules[action]
+
+    def _beneath(self, name: str) -> Iterator[p.Clause]:
+        pending, seen = [name], {name}
+        while pending:
+            yield (clause := self._simplified.clauses[pending.pop()])
+            names = {atom.predicate for literal in clause.body for atom in p.atoms(literal)} - seen
+            pending += names
+            seen |= names
+
+    def _leaves_on(self, action: Entity) -> dict[str, list[p.Clause]]:
+        if action not in self._leaves:
+            names = {leaf for _, rule in self._rules_on(action) for leaf in leaves(rule.condition)}
+            self._leaves[action] = {name: [*self._beneath(self._simplified.roots[name])] for name in names}
+        return self._leaves[action]
+
+    def seconds_until_allowed(self, event: Event, provided: Record | None) -> int | None:
+        """After how long the same request would be allowed if nothing else happened; None if that cannot be said."""
+        monitor = self._monitor
+
+        def is_allowed(seconds: int) -> bool:
+            with monitor.evaluator.supposing():
+                later = structs.replace(event, time=event.time + seconds * SECOND)
+                return monitor.combine(monitor.evaluator.evaluate(later, provided or {})).verdict == "allow"
+
+        if not self._leaves_on(event.action):
+            return None
+        denied, allowed = 0, 1
+        try:
+            while not is_allowed(allowed):
+                if allowed >= self._horizon:
+                    return None
+                denied, allowed = allowed, min(2 * allowed, self._horizon)
+            while allowed - denied > 1:
+                middle = (denied + allowed) // 2
+                denied, allowed = (denied, middle) if is_allowed(middle) else (middle, allowed)
+        except TooFar:
+            return None
+        return allowed
+
+    def settled(self, event: Event, kin: Collection[Entity]) -> dict[str, bool]:
+        """The truths, before `event` is committed, of the conditions that it, or events of `kin` like it, could change.
+
+        A budget that has admitted a request must not stop it half way for having counted it, or its neighbours.
+        """
+
+        def counts_it(clause: p.Clause) -> bool:
+            return any(
+                isinstance(literal, p.Previous)
+                or (isinstance(literal, p.Since) and not literal.negated)  # Any event at all changes these two.
+                or (isinstance(literal, p.Happened) and literal.action in kin and _may_match(clause, event))
+                for literal in clause.body
+            )
+
+        counting = [name for name, clauses in self._leaves_on(event.action).items() if any(map(counts_it, clauses))]
+        return {name: self._monitor.evaluator.holds(event, name) for name in counting}
+
+    def can_change(self, action: Entity, settled: dict[str, bool]) -> bool:
+        return len(self._leaves_on(action)) > len(settled)
+
+    def review(self, event: Event, provided: Record | None, settled: dict[str, bool]) -> Decision:
+        """The decision on `event` at its own time, with the `settled` conditions as they were."""
+
+        def holds(leaf: str) -> bool:
+            return settled[leaf] if leaf in settled else self._monitor.evaluator.holds(event, leaf)
+
+        env = Environment(event, World(event.entities, self._program.schema.actions), provided or {}, holds)
+        rules = self._rules_on(event.action)
+        return self._monitor.combine(tuple(found for at, rule in rules for found in judge(at, rule.condition, env)))
