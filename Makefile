@@ -22,7 +22,13 @@ bytecode: $(READY)
 demo: install
 	$(BIN)/enforcer demo
 
-test: install
+# A real harness, for the tests that run one in the sandbox.
+CODEX := .venv/codex/node_modules/.bin/codex
+$(CODEX): | $(READY)
+	@command -v npm >/dev/null || scripts/install-packages npm
+	npm install --silent --prefix .venv/codex @openai/codex@0.177.3
+
+test: install $(CODEX)
 	$(BIN)/python -m pytest -q -n auto
 
 lint: $(READY)
@@ -42,7 +48,13 @@ $(SRT): | $(READY)
 	@command -v socat >/dev/null && command -v rg >/dev/null || scripts/install-packages socat ripgrep
 	npm install --silent --prefix .venv/srt @anthropic-ai/sandbox-runtime@0.0.78
 
-bench: install $(SRT)
+# The peer for the gateway. It caps many dependencies, so it has an environment of its own.
+MITMPROXY := .venv/mitmproxy/bin/mitmdump
+$(MITMPROXY): | $(READY)
+	$(BIN)/python -m venv .venv/mitmproxy
+	.venv/mitmproxy/bin/python -m pip install --quiet mitmproxy
+
+bench: install $(SRT) $(MITMPROXY)
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 clean:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from enforcer.config.routes import Egress
 from ingest.event import Channel
 
 VERSION = 1
@@ -19,6 +20,7 @@ class Attach(Struct, tag=True):
     session: str
     texts: dict[str, str]
     """The policy and any schemas, by their names in `compiler.Sources`."""
+    egress: Egress
 
 
 class Watch(Struct, frozen=True):
@@ -39,6 +41,8 @@ class Welcome(Struct):
     code: tuple[str, ...] = ()
     """The files and directories that its code comes from."""
     watches: tuple[Watch, ...] = ()
+    variables: dict[str, str] = {}
+    """The placeholders of its secrets."""
     ending: bool = False
     """If so, the run should try again, with the next `serve`."""
 
@@ -76,6 +80,19 @@ class Refuse(Struct, tag=True, array_like=True, gc=False):
     why: str
 
 
+class Trust(Struct, tag=True, array_like=True):
+    """Asks for the gateway's certificate."""
+
+
+class Denial(Struct):
+    """The gateway sends this, on the connection over which a run has handed it a listening socket."""
+
+    action: str
+    target: str
+    rules: tuple[str, ...]
+    reason: str
+
+
 class Answer(Struct, omit_defaults=True, gc=False):
     allowed: bool = False
     """For a `Tell`, whether it was recorded."""
@@ -85,3 +102,4 @@ class Answer(Struct, omit_defaults=True, gc=False):
     rules: tuple[str, ...] = ()
     reason: str = ""
     error: str = ""
+    certificate: str = ""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-SOCKET, TOKEN = "serve.sock", "token"
+SOCKET, GATEWAY_SOCKET, TOKEN = "serve.sock", "gateway.sock", "token"
 TOKEN_VARIABLE = "ENFORCER_TOKEN"
 
 _MAX_ADDRESS = 100  # The kernel's limit is 108 bytes on Linux and 104 on macOS.
@@ -25,14 +25,14 @@ def default_state(workspace: Path | None = None) -> Path:
 
 
 @contextmanager
-def socket_address(state: Path) -> Iterator[str]:
+def socket_address(state: Path, name: str = SOCKET) -> Iterator[str]:
     """A name for the socket that `bind` and `connect` accept, however deep the state directory is."""
-    path = str(state / SOCKET)
+    path = str(state / name)
     if len(os.fsencode(path)) <= _MAX_ADDRESS or not os.path.isdir("/proc/self/fd"):
         yield path
         return
     directory = os.open(state, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{directory}/{SOCKET}"
+        yield f"/proc/self/fd/{directory}/{name}"
     finally:
         os.close(directory)

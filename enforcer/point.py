@@ -14,7 +14,7 @@ from enforcer import denials
 from enforcer.answers import Decision, OutcomeError
 from ingest.conform import Mismatch
 from ingest.errors import InputError, StateError
-from ingest.event import Event, Verdict
+from ingest.event import SECOND, Event, Verdict
 from ingest.log.row import Row, to_row
 from ingest.plain import MAX_PROBLEMS
 from ingest.requests import EventBuilder, Outcome, Request, refitted
@@ -96,6 +96,10 @@ class DecisionPoint:
         now = time.time_ns()
         self.time = now if now > self.time else self.time + 1
         return self.time
+
+    def clock_has_moved_on(self) -> bool:
+        """Whether it is a later second than at the last stamp, so that a window may have lapsed."""
+        return time.time_ns() // SECOND > self.time // SECOND
 
     def decide_all(self, requests: Sequence[Request]) -> list[Decision]:
         """As `decide` on each in turn, but quicker: what does not depend on history is done for all of them first.

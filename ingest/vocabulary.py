@@ -52,7 +52,7 @@ VERBS = {
     ),
     "http:request": Verb(
         "host: String, port: Long, method: String, path: String, body_bytes: Long, intercepted: Bool",
-        "status: Long",
+        "status: Long, reply_bytes?: Long",
         lambda to: f"{to['host']}:{to['port']}{to['path']}",
     ),
     "shell:exec": Verb(

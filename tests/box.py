@@ -11,6 +11,7 @@ from pathlib import Path
 from ingest.log.reader import history
 from ingest.log.views import VIEWS
 from tests.as_nobody import NOBODY
+from tests.hosts import AUTHORITY
 from tests.support import ENFORCER, ROOT, eventually
 
 PERMIT_ALL = "permit (principal, action, resource);\n"
@@ -52,6 +53,8 @@ class Box:
         self.workspace.mkdir(parents=True)
         tools = {os.path.dirname(shutil.which("bwrap") or "/usr/bin/bwrap")} - {"/usr/bin", "/bin"}
         self.env = {"HOME": str(self.home), "PATH": ":".join(["/usr/local/bin", "/usr/bin", "/bin", *tools])}
+        (base / "roots.pem").write_bytes(AUTHORITY.certificate)
+        self.env["SSL_CERT_FILE"] = str(base / "roots.pem")
         self.policy(PERMIT_ALL + NO_ENV)
         self.config()
 

@@ -1,10 +1,12 @@
 import os
+from functools import partial
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support", "tests.box")
 
 from tests.box import Box  # noqa: E402
+from tests.hosts import Host, start_proxy  # noqa: E402
 from tests.support import Server  # noqa: E402
 
 
@@ -41,7 +43,20 @@ def serve(tmp_path, write):
     yield start
     for server in started:
         server.kill()
-        assert "Traceback" not in server.said
+        assert "Traceback" not in server.said and "dropped a connection" not in server.said
+
+
+@pytest.fixture
+def host():
+    started = []
+    yield lambda *arguments, **options: started.append(Host(*arguments, **options)) or started[-1]
+    for server in started:
+        server.close()
+
+
+@pytest.fixture
+def proxy(serve, tmp_path):
+    return partial(start_proxy, serve, tmp_path)
 
 
 def _box(tmp_path_factory, as_nobody):

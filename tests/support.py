@@ -133,11 +133,12 @@ def read(path):
 class Server:
     """A real `enforcer serve`."""
 
-    def __init__(self, policy, state, *arguments, **options):
+    def __init__(self, policy, state, *arguments, config=None, **options):
         self.policy, self.state = policy, state
         self._log = policy.with_name(f"serve-{time.monotonic_ns()}.err")
         with self._log.open("w") as log:
-            command = [ENFORCER, "serve", "--policy", policy, "--state", state, *map(str, arguments)]
+            where = ["--config", config] if config else ["--state", state]
+            command = [ENFORCER, "serve", "--policy", policy, *where, *map(str, arguments)]
             self.process = subprocess.Popen(command, stderr=log, **options)
 
     def ready(self):

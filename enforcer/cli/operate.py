@@ -25,6 +25,9 @@ def _address(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option(
     "--listen", metavar="HOST:PORT", callback=_address, help="Also answer over HTTP. Port 0 picks a free one."
 )
+@click.option(
+    "--proxy", metavar="HOST:PORT", callback=_address, help="Also be a gateway for clients that give the token."
+)
 @options.engine
 @click.option("--sync", is_flag=True, help="Put each event on the disk before answering, and not within a second.")
 def serve(
@@ -32,6 +35,7 @@ def serve(
     state: str | None,
     config: str | None,
     listen: tuple[str, int] | None,
+    proxy: tuple[str, int] | None,
     engine: Any,
     sync: bool,
     **schemas: Any,
@@ -40,7 +44,7 @@ def serve(
 
     It answers on the Unix socket serve.sock in the state directory. SIGHUP loads the policy again.
     """
-    from enforcer.config.locating import locate
+    from enforcer.config.locating import chosen_config, locate
     from enforcer.loading import PolicyFiles
     from enforcer.server import main
 
@@ -49,7 +53,11 @@ def serve(
         raise click.UsageError("give the policy with --policy FILE")
     if "-" in (policy, *schemas.values()):
         raise click.UsageError("`serve` reads its files again on SIGHUP, so none can be standard input")
-    main.serve(main.Options(PolicyFiles(policy, **schemas), directory, listen, engine, sync))
+    main.serve(
+        main.Options(
+            PolicyFiles(policy, **schemas), directory, listen, engine, sync, chosen_config(state, config), proxy
+        )
+    )
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -1,7 +1,9 @@
 """The destinations and the secret of an `[egress]` table, or of a remote `[mcp]` server."""
 
+import ipaddress
 import itertools
 import re
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -12,10 +14,8 @@ from ingest.text import quote, shorten
 
 HEADER = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 
-_DESTINATION = (
-    r"(?P<host>(\*\.)?[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\.?|\[[0-9A-Fa-f:.]+\])(:(?P<port>[0-9]{1,5}))?"
-    r"(?P<path>/(\*[^*\s?#]+|[^*\s?#]*))?"
-)
+_HOST = r"(\*\.)?[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\.?|\[[0-9A-Fa-f:.]+\]"
+_DESTINATION = rf"(?P<host>{_HOST})(:(?P<port>[0-9]{{1,5}}))?(?P<path>/(\*[^*\s?#]+|[^*\s?#]*))?"
 _PLACED = ("placement", "header", "prefix", "param", "inject", "phantom_prefix")
 
 
@@ -25,6 +25,12 @@ class Destination(Struct, frozen=True):
     ports: tuple[int, ...]
     path: str
     """Empty for any path; a prefix of whole segments; or `/*` and a suffix."""
+
+    def has_origin(self, host: str, port: int) -> bool:
+        return port in self.ports and host_matches(self.host, host)
+
+    def has_path(self, path: str) -> bool:
+        return path.endswith(self.path[2:]) if self.path.startswith("/*") else f"{path}/".startswith(f"{self.path}/")
 
     def overlaps(self, other: "Destination") -> bool:
         return (
@@ -51,8 +57,36 @@ class Route(Struct, frozen=True):
     secret: Secret | None
 
 
+class Egress(Struct, frozen=True):
+    """All that a config says to the gateway."""
+
+    routes: tuple[Route, ...] = ()
+    private_hosts: tuple[str, ...] = ()
+
+
+def host_matches(pattern: str, host: str) -> bool:
+    return host == pattern or (pattern.startswith("*.") and host.endswith(pattern[1:]))
+
+
 def _hosts_overlap(one: str, other: str) -> bool:
-    return one == other or any(a.startswith("*.") and b.endswith(a[1:]) for a, b in ((one, other), (other, one)))
+    return host_matches(one, other) or host_matches(other, one)
+
+
+def _host(text: str) -> str:
+    """As the gateway spells it."""
+    return str(ipaddress.IPv6Address(text[1:-1])) if text.startswith("[") else text.lower().rstrip(".")
+
+
+def private_hosts(table: Table) -> tuple[str, ...]:
+    try:
+        hosts = [
+            f"[{host}]" if host.count(":") > 1 and "[" not in host else host for host in table.strings("private_hosts")
+        ]
+        if all(re.fullmatch(_HOST, host) for host in hosts):
+            return tuple(map(_host, hosts))
+    except ipaddress.AddressValueError:
+        pass
+    raise table.error("private_hosts", "must list hosts with no port or path, such as `wiki.corp` or `*.corp`")
 
 
 def _paths_overlap(one: str, other: str) -> bool:
@@ -65,12 +99,13 @@ def _paths_overlap(one: str, other: str) -> bool:
 
 def _destination(table: Table, text: str) -> Destination:
     match = re.fullmatch(_DESTINATION, text)
-    if not match or not text.isprintable() or not 0 < int(match["port"] or 1) < 65536:
-        forms = "`host`, `*.host`, `host:8443`, `host/v1` or `host/*.json`"
-        shown = "an entry with `@` in it" if "@" in text else quote(shorten(text, 200))  # It may hold a password.
-        raise table.error("destinations", f"has {shown}, which is not a destination; write {forms}")
-    ports = (int(match["port"]),) if match["port"] else (443, 80)
-    return Destination(match["host"].lower().rstrip("."), ports, (match["path"] or "").rstrip("/"))
+    if match and text.isprintable() and 0 < int(match["port"] or 1) < 65536:
+        ports = (int(match["port"]),) if match["port"] else (443, 80)
+        with suppress(ipaddress.AddressValueError):
+            return Destination(_host(match["host"]), ports, (match["path"] or "").rstrip("/"))
+    forms = "`host`, `*.host`, `host:8443`, `host/v1` or `host/*.json`"
+    shown = "an entry with `@` in it" if "@" in text else quote(shorten(text, 200))  # It may hold a password.
+    raise table.error("destinations", f"has {shown}, which is not a destination; write {forms}")
 
 
 def reference(table: Table, key: str, schemes: tuple[str, ...]) -> tuple[str, str]:
@@ -98,6 +133,8 @@ def _secret(table: Table, sources: tuple[str, ...]) -> Secret:
     header, prefix, phantom = (table.get(key, str) for key in ("header", "prefix", "phantom_prefix"))
     if header is not None and not re.fullmatch(HEADER, header):
         raise table.error("header", "is not the name of a header")
+    if header is not None and header.lower() in ("host", "content-length", "transfer-encoding", "connection"):
+        raise table.error("header", "is one that the gateway writes itself")
     if prefix is not None and (not prefix.isprintable() or "{" in prefix or "}" in prefix):
         raise table.error("prefix", "must have no control characters or braces")
     if phantom is not None and not re.fullmatch(r"[A-Za-z0-9_.~-]{1,64}", phantom):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from enforcer.config import routes
 from enforcer.config.locating import box_dir_and_policy
 from enforcer.config.table import Table
 from enforcer.config.variables import NAME, TELEMETRY, expanded, reserved
+from ingest.errors import InputError
 from ingest.text import quote, shorten
 
 _LABEL = r"[A-Za-z0-9._-]{1,32}"
@@ -42,7 +43,7 @@ class Config(Struct, frozen=True):
     policy: str | None
     agent: Process
     tools: dict[str, Process]
-    egress: list[routes.Route]
+    egress: routes.Egress
     servers: dict[str, Process | routes.Route]
     unbuilt: tuple[str, ...]
     """The tables and keys that ask for something that this version cannot do."""
@@ -146,7 +147,7 @@ def _tool(table: Table, unbuilt: list[str]) -> Process:
     return _process(table, unbuilt, "grammar")
 
 
-def _egress(table: Table, sources: tuple[str, ...]) -> routes.Route:
+def _route(table: Table, sources: tuple[str, ...]) -> routes.Route:
     table.only("destinations", "protocol", "secret", "backends").choice("protocol", "http")
     for backend in table.tables("backends"):
         backend.only("url", "auth").need("url", str)
@@ -190,8 +191,6 @@ def _settings(top: Table, unbuilt: list[str]) -> None:
         if not (key == "timeout" and shell.raw(key) is False) and shell.need(key, int) < least:
             raise shell.error(key, f"must be at least {least}")
         unbuilt.append(shell.place(key))
-    gateway = top.table("gateway").only("upgrade_http", "private_hosts")
-    unbuilt += [gateway.place(key) for key in gateway if gateway.strings(key)]
     for _, table in _labelled(top, "telemetry"):
         _telemetry(table)
         unbuilt.append(table.where)
@@ -201,11 +200,42 @@ def _settings(top: Table, unbuilt: list[str]) -> None:
         )
 
 
-def read_config(file: str) -> Config:
-    top = Table.read(file).only(
+def _egress(top: Table, unbuilt: list[str]) -> routes.Egress:
+    gateway, found = top.table("gateway").only("upgrade_http", "private_hosts"), []
+    unbuilt += [gateway.place("upgrade_http")] * bool(gateway.strings("upgrade_http"))
+    for _, table in _labelled(top, "egress"):
+        found.append(route := _route(table, tuple(top.table("secret-source"))))
+        if "backends" in table or not route.secret:
+            unbuilt.append(table.place("backends"))
+        elif route.secret.scheme not in ("env", "aws") or route.secret.name[:1] in ("", "@"):
+            unbuilt.append(f"{table.place('secret')}.ref")
+    routes.refuse_overlaps(top.file, found, [])
+    return routes.Egress(tuple(found), routes.private_hosts(gateway))
+
+
+def refuse_unbuilt(file: str, unbuilt: Sequence[str]) -> None:
+    if unbuilt:
+        names = ", ".join(f"`{name}`" for name in unbuilt)
+        raise InputError(f"{file}: this version of enforcer cannot run {names}, and will not run without")
+
+
+def read_egress(file: str) -> routes.Egress:
+    """The part of a config that is for `serve`."""
+    unbuilt: list[str] = []
+    egress = _egress(_top(file), unbuilt)
+    refuse_unbuilt(file, unbuilt)
+    return egress
+
+
+def _top(file: str) -> Table:
+    return Table.read(file).only(
         *("name", "box_dir", "policy", "agent", "tool", "egress", "mcp", "telemetry"),
         *("file-attributes", "limits", "gateway", "experimental-features", "secret-source"),
     )
+
+
+def read_config(file: str) -> Config:
+    top = _top(file)
     if not _is_label(name := top.need("name", str)):
         raise top.error("name", "must be 1 to 32 letters, digits, `.`, `_` or `-`")
     box_dir, policy = box_dir_and_policy(top)
@@ -214,8 +244,10 @@ def read_config(file: str) -> Config:
     agent = _agent(top.table("agent"), unbuilt)
     tools = {label: _tool(table, unbuilt) for label, table in _labelled(top, "tool")}
     sources = tuple(top.table("secret-source"))
-    egress = [_egress(table, sources) for _, table in _labelled(top, "egress")]
+    egress = _egress(top, unbuilt)
     servers = {label: _server(table, sources, unbuilt) for label, table in _labelled(top, "mcp")}
-    routes.refuse_overlaps(file, egress, [server for server in servers.values() if isinstance(server, routes.Route)])
-    unbuilt += [route.where for route in egress] + [server.where for server in servers.values()]
+    routes.refuse_overlaps(
+        file, [*egress.routes], [server for server in servers.values() if isinstance(server, routes.Route)]
+    )
+    unbuilt += [server.where for server in servers.values()]
     return Config(file, name, box_dir, policy, agent, tools, egress, servers, tuple(unbuilt))

@@ -4,18 +4,24 @@ NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 USER = "strands-box"
 
 TELEMETRY_PORT = 43180
-"""In the sandbox's own network, where nothing else can have taken it."""
+"""Like the gateway's, it is in the sandbox's own network, where nothing else can have taken it."""
 TELEMETRY = {
     "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{TELEMETRY_PORT}",
     "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://127.0.0.1:{TELEMETRY_PORT}/v1/traces",
     "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
 }
 
-_OWN = {
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "NODE_USE_ENV_PROXY"),
-    *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
-    *("GIT_SSL_CAINFO", "PWD", "USER"),
+GATEWAY_PORT = 43128
+CERTIFICATE, NODE_PROXY = "/run/enforcer/ca.pem", "/run/enforcer/node_proxy.cjs"
+GATEWAY = {
+    **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{GATEWAY_PORT}"),
+    **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1,localhost"),
+    **dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "AWS_CA_BUNDLE"), CERTIFICATE),
+    **dict.fromkeys(("REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO"), CERTIFICATE),
+    "NODE_USE_ENV_PROXY": "1",
 }
+
+_OWN = {*GATEWAY, "PWD", "USER"}
 
 
 def reserved(name: str) -> str | None:

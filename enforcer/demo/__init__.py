@@ -1,100 +1,97 @@
-"""`enforcer demo`: a scripted incident-response agent asks a real `serve`; then its history is queried and replayed.
-
-The agent only asks and reports. It opens no file and no connection.
-"""
+"""`enforcer demo`: `agent` runs in a real sandbox against `mocks`; then its history is queried and replayed."""
 
 import json
+import os
+import secrets
 import shlex
 import subprocess
 import sys
 import tempfile
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-from enforcer.client import Client
+from enforcer.demo.mocks import mock_host
+from enforcer.gateway.authority import Authority
 from ingest.errors import InputError, StateError
+from ingest.log.state import take_lock
 
-_ENFORCER = (sys.executable, "-P", "-m", "enforcer")
-_QUERY = "SELECT seq, action, target, verdict, rules FROM decisions ORDER BY seq"
-
-Step = tuple[str, str, dict[str, Any], dict[str, Any]]
-"""What the agent means to do, the action, its input, and its output if it is allowed."""
-
-
-def _read(what: str, path: str) -> Step:
-    return what, "fs:read", {"path": path, "operation": "read_content"}, {"result": "completed"}
-
-
-def _post(what: str, host: str, path: str) -> Step:
-    request = {"host": host, "port": 443, "method": "POST", "path": path, "body_bytes": 512, "intercepted": True}
-    return what, "http:request", request, {"status": 200}
-
-
-_SCRIPT = [
-    _read("read the service's log", "~/incident/logs/api.log"),
-    *(_post(f"post update {number} to Slack", "slack.com", "/api/chat.postMessage") for number in (1, 2, 3, 4)),
-    _post("upload a stack trace to a paste site", "paste.example.com", "/upload"),
-    _read("read a customer file", "~/incident/customers/accounts.csv"),
-    _post("upload to the paste site again", "paste.example.com", "/upload"),
-    _post("file an internal ticket", "tickets.corp.example", "/new"),
-]
+_QUERY = "SELECT seq, action, target, verdict, rules FROM decisions"
+_FILES = {"logs/api.log": "Traceback: the pool is exhausted\n", "customers/accounts.csv": "account,balance\n1001,250\n"}
+_STATES = {"box.toml": "state", "burst.toml": "burst"}
 
 
 def _show(text: str) -> None:
     print(textwrap.indent(text.rstrip(), "   "), end="\n\n", flush=True)
 
 
-def _run(folder: Path, *arguments: str) -> str:
+def _run(folder: Path, *arguments: str, **variables: str) -> str:
     _show(f"$ enforcer {shlex.join(arguments)}")
-    done = subprocess.run([*_ENFORCER, *arguments], cwd=folder, capture_output=True, text=True)
+    command = [sys.executable, "-P", "-m", "enforcer", *arguments]
+    done = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, env=os.environ | variables)
     if done.returncode:
         raise StateError(f"`enforcer {arguments[0]}` failed:\n{done.stderr}")
     return done.stdout
 
 
-@contextmanager
-def _serving(folder: Path) -> Iterator[None]:
-    arguments = ("serve", "--policy", "policy.dw", "--state", "state")
-    _show(f"$ enforcer {shlex.join(arguments)} &")
-    with subprocess.Popen([*_ENFORCER, *arguments], cwd=folder, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stderr
-            said = ""
-            while "listening on" not in said:
-                if not (line := server.stderr.readline()):
-                    raise StateError(f"`enforcer serve` did not start:\n{said}")
-                said += line
-            yield
-        finally:
-            server.terminate()
+def _lay_out(folder: Path, policy: str, slack_port: int) -> None:
+    texts = {f"incident/{name}": text for name, text in _FILES.items()}
+    texts["incident/agent.py"] = files(__name__).joinpath("agent.py").read_text("utf-8")
+    texts["policy.dw"] = policy
+    texts["stricter.dw"] = policy.replace(">= 3", ">= 1").replace("three Slack posts", "one Slack post")
+    for name, state in _STATES.items():
+        box_dir, workspace = (json.dumps(str(folder / part), ensure_ascii=False) for part in (state, "incident"))
+        texts[name] = (
+            f'name = "demo"\nbox_dir = {box_dir}\npolicy = "policy.dw"\nagent.workspace = {workspace}\n'
+            'gateway.private_hosts = ["slack.box.internal", "paste.box.internal"]\n\n'
+            f'[egress.slack]\ndestinations = ["slack.box.internal:{slack_port}"]\nsecret.ref = "env://SLACK_TOKEN"\n'
+        )
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+
+
+def _act(folder: Path, policy: str) -> None:
+    authority, token = Authority(), f"xoxb-{secrets.token_hex(16)}"
+    (folder / "mocks.pem").write_bytes(authority.certificate)
+    with (
+        mock_host(authority, "slack.box.internal", token) as (slack_port, posts),
+        mock_host(authority, "paste.box.internal") as (paste_port, pastes),
+    ):
+        _lay_out(folder, policy, slack_port)
+        urls = (
+            f"https://slack.box.internal:{slack_port}/api/chat.postMessage",
+            f"https://paste.box.internal:{paste_port}/",
+        )
+        agent = "--", sys.executable, "-I", "agent.py", *urls
+        variables = {"SLACK_TOKEN": token, "SSL_CERT_FILE": str(folder / "mocks.pem")}
+        print("2. An incident-response script runs in the sandbox, against a mock Slack and a mock paste site.\n")
+        _show(printed := _run(folder, "run", "--config", "box.toml", *agent, **variables))
+        _show(f"Slack got, with the real token: {posts}\nThe paste site got: {pastes}")
+        _show(f"The real token {'WAS SEEN' if token in printed else 'was never seen'} by the script.")
+        print("3. With a fresh history, it tries to outrun the budget.\n")
+        posts.clear()
+        _show(
+            _run(folder, "run", "--config", "burst.toml", *agent, "--at-once", **variables) + f"Slack got {len(posts)}."
+        )
 
 
 def _play(folder: Path) -> None:
     policy = files(__name__).joinpath("policy.dw").read_text("utf-8")
-    (folder / "policy.dw").write_text(policy)
-    (folder / "stricter.dw").write_text(policy.replace(">= 3", ">= 1").replace("three Slack posts", "one Slack post"))
     print("1. A policy whose rules depend on what the agent has already done.\n")
     _show(policy)
-    print("2. An incident-response agent asks before each action.\n")
-    with _serving(folder), Client(folder / "state") as client:
-        for what, action, inputs, output in _SCRIPT:
-            decision = client.decide(action, inputs, session="incident")
-            print(f"   {decision.verdict.upper():<5}  {what}")
-            if decision.allowed:
-                client.outcome(decision.request_id, output)
-            else:
-                print(f"          {decision.reason}")
-        print("\n3. Its history is there for SQL, while the server runs.\n")
-        _show(_run(folder, "sql", "--state", "state", _QUERY))
-    print("4. What would a stricter policy, of one Slack post in ten minutes, have done?\n")
+    try:
+        _act(folder, policy)
+    finally:
+        for state in _STATES.values():  # Each run's `serve` writes its log out before it ends.
+            os.close(take_lock(folder / state, lambda: True))
+    print("4. Its history is there for SQL.\n")
+    _show(_run(folder, "sql", "--state", "state", f"{_QUERY} ORDER BY seq"))
+    print("5. What would a stricter policy, of one Slack post in ten minutes, have done?\n")
     verdicts = json.loads(_run(folder, "replay", "stricter.dw", "--state", "state", "--format", "json"))["verdicts"]
     changes = [
-        f"{step[0]}: was {verdict['recorded']}, now {verdict['verdict']} [{', '.join(verdict['rules'])}]"
-        for step, verdict in zip(_SCRIPT, verdicts, strict=True)
+        f"{verdict['action']}: was {verdict['recorded']}, now {verdict['verdict']} [{', '.join(verdict['rules'])}]"
+        for verdict in verdicts
         if verdict["recorded"] != verdict["verdict"]
     ]
     _show("\n".join([f"{len(changes)} of {len(verdicts)} verdicts change:", *changes]))
@@ -103,11 +100,11 @@ def _play(folder: Path) -> None:
 def run_demo(keep: str | None) -> None:
     if keep is None:
         with tempfile.TemporaryDirectory(prefix="enforcer-demo-") as folder:
-            _play(Path(folder))
+            _play(Path(folder).resolve())
         print("To explore this history yourself, run `enforcer demo --keep DIR`.")
         return
     Path(keep).mkdir(parents=True, exist_ok=True)
     if any(Path(keep).iterdir()):
         raise InputError(f"{keep} is not empty; give --keep a new directory")
-    _play(Path(keep))
-    print(f"The policies and the log are in {keep}. The commands above work from there.")
+    _play(Path(keep).resolve())
+    print(f"The policies and the log are in {keep}. The last two commands work from there.")

@@ -17,6 +17,7 @@ FILES = READ | LIST | WRITE | CHANGE
 BASES = {
     "system": READ | LIST,
     "installation": READ | LIST,
+    "own": READ | LIST,
     "scratch": FILES,
     "devices": READ | LIST | WRITE,
     "terminals": READ | LIST | WRITE,

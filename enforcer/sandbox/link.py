@@ -8,14 +8,15 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import msgspec
 
 from enforcer.answers import PolicyError
-from enforcer.attachment import Answer, Ask, Attach, Refuse, Tell, Welcome
-from enforcer.places import socket_address
+from enforcer.attachment import Answer, Ask, Attach, Refuse, Tell, Trust, Welcome
+from enforcer.places import GATEWAY_SOCKET, socket_address
 from ingest.errors import InputError, StateError
 
 _ANSWER_SECONDS = 30
@@ -31,7 +32,8 @@ class Lost(StateError):
 
 
 class Link:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, session: str) -> None:
+        self._state, self._session = state, session
         self.socket = socket.socket(socket.AF_UNIX)
         try:
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # Python's own time-outs cost a call each.
@@ -42,7 +44,7 @@ class Link:
             self.socket.close()
             raise
 
-    def exchange(self, message: Attach | Ask | Tell | Refuse) -> bytes:
+    def exchange(self, message: Attach | Ask | Tell | Refuse | Trust) -> bytes:
         try:
             self.socket.sendall(_encode(message) + b"\n")
             line = chunk = self.socket.recv(65536)
@@ -56,8 +58,23 @@ class Link:
             raise Lost("`enforcer serve` has ended")
         return line
 
-    def send(self, message: Ask | Tell | Refuse) -> Answer:
+    def send(self, message: Ask | Tell | Refuse | Trust) -> Answer:
         return _decode(self.exchange(message))
+
+    @cached_property
+    def certificate(self) -> bytes:
+        return self.send(Trust()).certificate.encode()
+
+    def hand_over(self, listener: socket.socket) -> socket.socket:
+        """The gateway serves `listener` until the returned connection is closed, and reports its denials on that."""
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            with socket_address(self._state, GATEWAY_SOCKET) as address:
+                connection.connect(address)
+            socket.send_fds(connection, [self._session.encode()], [listener.fileno()])
+        except OSError as error:
+            raise Lost(f"the gateway cannot be reached: {error.strerror}") from None
+        return connection
 
 
 class _Starter:
@@ -116,7 +133,7 @@ class Attaching:
     """Attaches in two steps, so that other work can be done while a `serve` starts."""
 
     def __init__(self, state: Path, files: dict[str, str], greeting: Attach, say: Callable[[str], None]) -> None:
-        """`files` are the policy and its schemas, by their names in `compiler.Sources`."""
+        """`files` are the config, and the policy and its schemas by their names in `compiler.Sources`."""
         self._state, self._files, self._greeting, self._say = state, files, greeting, say
         self._starter: _Starter | None = None
         self._attached: tuple[Link, Welcome] | None = None
@@ -132,7 +149,7 @@ class Attaching:
     def _try(self) -> None:
         # A `serve` that is ending may accept a connection and then drop it.
         with suppress(FileNotFoundError, NotADirectoryError, ConnectionRefusedError, Lost):
-            link = Link(self._state)
+            link = Link(self._state, self._greeting.session)
             welcome = msgspec.json.decode(link.exchange(self._greeting), type=Welcome)
             if welcome.error:
                 raise InputError(f"cannot attach to the `enforcer serve` that is using {self._state}: {welcome.error}")

@@ -55,10 +55,11 @@ class Notices:
     def __init__(self) -> None:
         self._recent: deque[bytes] = deque(maxlen=_RECENT)
         self._groups: dict[tuple[str, str], _Group] = {}
-        self._total = self._pid = self._in_a_row = 0
+        self._total = self._in_a_row = 0
+        self._pid = -1
 
     def denied(self, denial: Denied, pid: int, stream: int | None) -> None:
-        """`stream` is the standard error of the process that asked, if that is open for writing."""
+        """`stream` is the standard error of the process that asked, if that is known and is open for writing."""
         line = f"enforcer: {printable(denial.reason)}\n".encode(errors="replace")
         repeated = pid == self._pid and self._recent[-1] == line
         self._in_a_row, self._pid = self._in_a_row + (not repeated) if pid == self._pid else 1, pid

@@ -9,6 +9,8 @@ SYSTEM = (
 """In every sandbox, to read."""
 SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
 """Private to each sandbox."""
+OWN = "/run/enforcer"
+"""enforcer's own files in a sandbox."""
 DENIALS = "/run/enforcer/denials"
 """Where a sandboxed process can read why its latest requests were denied."""
 

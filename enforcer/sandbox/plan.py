@@ -74,6 +74,7 @@ def _common(around: Surroundings) -> tuple[list[Entry], dict[str, str]]:
     entries = [Entry(os.path.realpath(path), "system") for path in system]
     entries += [Entry(path, "scratch") for path in places.SCRATCH]
     entries += [Entry("/dev", "devices"), Entry("/dev/pts", "terminals"), Entry("/proc", "processes")]
+    entries.append(Entry(places.OWN, "own"))
     entries += [Entry(path, "hidden", "It holds the system's secrets") for path in places.SYSTEM_SECRETS]
     why = "It is a credential store, which only a grant of its own name opens"
     entries += [Entry(store, "cut", why) for store in places.credential_stores(around.home)]
@@ -110,7 +111,14 @@ def _environment(process: Process, around: Surroundings) -> dict[str, str]:
             folder for folder in folders if os.path.isabs(folder) and not passes_through(folder, around.writable)
         ]
     inherited = {"HOME": around.home, "PATH": os.pathsep.join(folders) or "/usr/bin:/bin"}
-    return inherited | process.env | variables.TELEMETRY | {"USER": variables.USER}
+    node = f"{process.env.get('NODE_OPTIONS', '')} --require={variables.NODE_PROXY}".lstrip()
+    return (
+        inherited
+        | process.env
+        | variables.TELEMETRY
+        | variables.GATEWAY
+        | {"USER": variables.USER, "NODE_OPTIONS": node}
+    )
 
 
 def _reachable(files: list[str], paths: list[str]) -> tuple[list[Entry], dict[str, str]]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from enforcer.attachment import VERSION, Attach, Watch
 from enforcer.config.locating import CONFIG, POLICY, chosen_config, is_adopted
-from enforcer.config.shape import Config, read_config
+from enforcer.config.routes import Egress
+from enforcer.config.shape import Config, read_config, refuse_unbuilt
 from enforcer.own_code import own_code
 from enforcer.places import default_state
 from enforcer.sandbox import disclosure
@@ -61,12 +62,6 @@ def _unloaded_sources(config: Config | None, workspace: Path) -> list[str]:
     return adopted + ([config.policy] if config and config.policy else [])
 
 
-def _refuse_unbuilt(config: Config | None) -> None:
-    if config and config.unbuilt:
-        names = ", ".join(f"`{name}`" for name in config.unbuilt)
-        raise InputError(f"{config.file}: this version of enforcer cannot run {names}, and will not run without")
-
-
 def _disclose(plan: Plan, files: dict[str, str], watches: Sequence[Watch], code: Sequence[str]) -> None:
     plan.protect([], [*{*code, *own_code()}])
     for message in (*disclosure.granted(plan), *disclosure.warnings(plan, watches)):
@@ -85,19 +80,25 @@ def _rehearse(plan: Plan, files: dict[str, str]) -> None:
     _disclose(plan, files, policy.watches, policy.code)
 
 
-def _supervise(plan: Plan, state: Path, files: dict[str, str], texts: dict[str, str]) -> int:
+def _supervise(plan: Plan, config: Config | None, state: Path, files: dict[str, str], texts: dict[str, str]) -> int:
     if sys.platform != "linux":
         raise StateError("`enforcer run` needs Linux")
     from enforcer.sandbox.linux import requirements
 
     bubblewrap, session = requirements.check(plan.is_writable), f"run-{os.urandom(8).hex()}"
     _tidy_descriptors()
-    with Attaching(state, files, Attach(VERSION, session, texts), say) as attaching:
+    greeting = Attach(VERSION, session, texts, config.egress if config else Egress())
+    with Attaching(state, files | ({"config": config.file} if config else {}), greeting, say) as attaching:
         from enforcer.sandbox.linux.supervisor import Supervisor  # While `serve` is starting.
 
         link, welcome = attaching.finish()
     plan.protect([name for name in welcome.sources if name != os.devnull], [])
     _disclose(plan, files, welcome.watches, welcome.code)
+    for spec in (plan.agent, *plan.tools):
+        spec.env = welcome.variables | spec.env
+    for route in greeting.egress.routes:  # This process has no use for them, and its forks enter sandboxes.
+        if route.secret and route.secret.scheme == "env":
+            os.environ.pop(route.secret.name, None)
     notices = Notices()
     supervisor = Supervisor(plan, link, notices, bubblewrap)
     gc.freeze()
@@ -126,5 +127,6 @@ def run(
     plan.protect(_unloaded_sources(config, Path(plan.workspace)), [])
     if dry:
         _rehearse(plan, files)
-    _refuse_unbuilt(config)
-    return 0 if dry else _supervise(plan, state, files, texts)
+    if config:
+        refuse_unbuilt(config.file, config.unbuilt)
+    return 0 if dry else _supervise(plan, config, state, files, texts)

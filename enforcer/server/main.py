@@ -15,11 +15,14 @@ import uvloop
 from msgspec import Struct
 
 from enforcer.answers import PolicyError
+from enforcer.config.routes import Egress
+from enforcer.config.shape import read_egress
 from enforcer.loading import Policy, PolicyFiles, load
 from enforcer.places import SOCKET
 from enforcer.point import DecisionPoint
 from enforcer.server import unix
 from enforcer.server.durability import Drainer, Syncer
+from enforcer.server.gateways import Gateways, Outside
 from enforcer.server.ledger import JournalLedger
 from enforcer.server.runs import Runs
 from enforcer.server.secrets import MIN_SECRET_CHARS, Masker, http_token, take_token_variable
@@ -46,6 +49,9 @@ class Options(Struct, frozen=True):
     listen: tuple[str, int] | None
     engine: Engine
     sync: bool
+    config: str | None = None
+    """Where the gateway's tables are."""
+    proxy: tuple[str, int] | None = None
     transient: bool = False
     """Whether `run` started it. It then ends with its last run."""
 
@@ -137,7 +143,7 @@ class _Server:
             say(f"warning: a token of under {MIN_SECRET_CHARS} characters can be guessed, and is not masked in the log")
         return [f"http://{f'[{at}]' if ':' in at else at}:{number}" for at, number, *_ in runner.addresses]
 
-    async def run(self, policy: Policy, token: str, hangups: list[int]) -> None:
+    async def run(self, policy: Policy, token: str, outside: Outside, hangups: list[int]) -> None:
         options, loop = self._options, asyncio.get_running_loop()
         stop, reload = self._stop, asyncio.Event()
         for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, reload)):
@@ -145,9 +151,11 @@ class _Server:
         if hangups:
             reload.set()
         syncer = Syncer(self._recorder, say)
-        masker = Masker([token])
+        masker = Masker([token, *outside.secrets])
         service = Service(self._point, self._ledger, options.state, masker, syncer if options.sync else None, say)
-        self._runs = Runs(service, self._point, masker, self._stop_if_unused)
+        gateways = Gateways(outside, options.state, self._point, masker, syncer.synced if options.sync else None, say)
+        self._runs = Runs(service, self._point, masker, gateways, self._stop_if_unused)
+        self._runs.config = options.config and os.path.abspath(options.config)
         self._install(policy)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(syncer.synced)
@@ -156,8 +164,11 @@ class _Server:
                 stack.callback(task.cancel)
             stack.callback((options.state / SOCKET).unlink, missing_ok=True)
             stack.callback(self._runs.close)
+            stack.push_async_callback(gateways.close)
+            gateways.listen_for_runs()
             stack.callback((await unix.listen(service, self._runs, options.state)).close)
             urls = await self._listen_http(service, *options.listen, token, stack) if options.listen else []
+            urls += [f"as a proxy on {gateways.listen_as_proxy(*options.proxy, token)}"] if options.proxy else []
             gc.freeze()  # What has been loaded is here to stay, and a collection need not pause to look at it.
             gc.enable()
             say(f"listening on {' and '.join([str(options.state / SOCKET), *urls])}")
@@ -180,11 +191,12 @@ def serve(options: Options) -> None:
     hangups: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
     variable = take_token_variable()
+    outside = Outside(read_egress(options.config) if options.config else Egress(), say)
     policy = _load(options)
     recorder = Recorder(options.state, say, lambda: options.transient and _is_awaited())
     try:
-        token = http_token(variable, options.state, needed=options.listen is not None)
+        token = http_token(variable, options.state, needed=bool(options.listen or options.proxy))
         rebuild(policy.monitor, policy.sources, options.state, recorder.seq, float("inf"), say)
-        uvloop.run(_Server(options, policy, recorder).run(policy, token, hangups))
+        uvloop.run(_Server(options, policy, recorder).run(policy, token, outside, hangups))
     finally:
         recorder.close()

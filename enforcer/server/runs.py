@@ -9,10 +9,11 @@ import msgspec
 
 from enforcer import attachment, denials
 from enforcer.answers import Decision, OutcomeError
-from enforcer.attachment import Ask, Attach, Refuse, Step, Tell, Welcome
+from enforcer.attachment import Ask, Attach, Refuse, Step, Tell, Trust, Welcome
 from enforcer.loading import Policy
 from enforcer.own_code import own_code
 from enforcer.point import DecisionPoint, Open
+from enforcer.server.gateways import Gateways
 from enforcer.server.secrets import Masker
 from enforcer.server.service import MAX_REQUEST_BYTES, TOO_LARGE, Answer, Reply, Service, failure
 from ingest.event import Channel
@@ -21,7 +22,7 @@ from ingest.requests import Outcome, Request
 _CUT_OFF: dict[str, dict[str, Any]] = {"fs": {"result": "indeterminate"}, "shell": {"status": -1}}
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Ask | Tell | Refuse).decode
+_decode = msgspec.json.Decoder(Ask | Tell | Refuse | Trust).decode
 
 
 def _reply(message: attachment.Answer | Welcome) -> Reply:
@@ -32,8 +33,12 @@ _DONE = _reply(attachment.Answer(True))
 
 
 class Runs:
-    def __init__(self, service: Service, point: DecisionPoint, masker: Masker, none_left: Callable[[], None]) -> None:
+    def __init__(
+        self, service: Service, point: DecisionPoint, masker: Masker, gateways: Gateways, none_left: Callable[[], None]
+    ) -> None:
         self.service, self.point, self.masker, self._none_left = service, point, masker, none_left
+        self.gateways = gateways
+        self.config: str | None = None
         self.policy: Policy
         self.attached: set[Run] = set()
         self.closed = False
@@ -53,7 +58,13 @@ class Runs:
                 has = f"what {sources[part].name} held when it was loaded" if part in sources else "the default"
                 advice = f"Use the same file, or stop it; if the file has been edited: kill -HUP {os.getpid()}"
                 return None, _reply(Welcome(f"its {part.replace('_', ' ')} differs: it has {has}. {advice}"))
-        welcome = _reply(Welcome("", self.policy.files, (*own_code(), *self.policy.code), self.policy.watches))
+        outside = self.gateways.outside
+        if message.egress != outside.egress:
+            return None, _reply(
+                Welcome(f"its `[egress]` or `[gateway]` tables differ. Stop it first: kill {os.getpid()}")
+            )
+        files, code = (*self.policy.files, *filter(None, [self.config])), (*own_code(), *self.policy.code)
+        welcome = _reply(Welcome("", files, code, self.policy.watches, outside.credentials.variables))
         self.attached.add(run := Run(self, message.session))
         return run, welcome
 
@@ -74,6 +85,7 @@ class Run:
     def __init__(self, runs: Runs, session: str) -> None:
         self._service, self._point, self._masker, self._session = runs.service, runs.point, runs.masker, session
         self._tickets: dict[int, list[tuple[Open, Step]]] = {}
+        self._gateways = runs.gateways
         self._last_ticket = 0
         self._cut_off = False
 
@@ -87,6 +99,8 @@ class Run:
             elif isinstance(message, Tell):
                 self._end(self._tickets.pop(message.ticket), message.output, message.error)
                 reply = _DONE
+            elif isinstance(message, Trust):
+                reply = _reply(attachment.Answer(certificate=self._gateways.gateway.authority.certificate.decode()))
             else:
                 request, why = self._request(message.step, message.channel, line), self._masker.text(message.why)
                 refusal = self._point.refuse(request, self._point.stamp(), "enforcement", why, denials.FLOOR)

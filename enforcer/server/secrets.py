@@ -1,4 +1,4 @@
-"""The secrets that `serve` knows, which today is its HTTP token, and the masking that keeps them out of the log."""
+"""`serve`'s token, and the masking that keeps it and the gateway's secrets out of the log."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""The `serve` that `run` starts. Its arguments are `state=DIR`, `policy=FILE` and likewise for any schemas."""
+"""The `serve` that `run` starts. Its arguments are `state=DIR`, `policy=FILE` and likewise for any other file."""
 
 import gc
 import sys
@@ -11,8 +11,8 @@ if __name__ == "__main__":
     from enforcer.server.main import Options, serve
 
     named = dict(argument.split("=", 1) for argument in sys.argv[1:])
-    state = Path(named.pop("state"))
+    state, config = Path(named.pop("state")), named.pop("config", None)
     try:
-        serve(Options(PolicyFiles(**named), state, None, "incremental", sync=False, transient=True))
+        serve(Options(PolicyFiles(**named), state, None, "incremental", sync=False, config=config, transient=True))
     except Exception as error:
         sys.exit(reported(error))

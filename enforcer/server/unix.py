@@ -4,8 +4,6 @@ A connection may instead attach as a run, and is then `runs`' to answer.
 """
 
 import asyncio
-import os
-import socket
 from collections import deque
 from pathlib import Path
 from typing import cast
@@ -13,10 +11,10 @@ from typing import cast
 import msgspec
 
 from enforcer.attachment import GREETING
-from enforcer.places import SOCKET, socket_address
+from enforcer.places import SOCKET
 from enforcer.server.runs import Run, Runs
 from enforcer.server.service import MAX_BODY_BYTES, Answer, Reply, Service, failure
-from ingest.errors import StateError
+from enforcer.server.unix_address import private_listener
 from ingest.requests import Outcome, Request
 
 _TOO_LONG = failure(413, f"the line is longer than the limit of {MAX_BODY_BYTES:,} bytes")
@@ -146,16 +144,6 @@ class _Connection(asyncio.Protocol):
 
 
 async def listen(service: Service, runs: Runs, state: Path) -> asyncio.Server:
-    """The caller holds the state directory's lock, so a socket that is already there has no server."""
-    listener, mask = socket.socket(socket.AF_UNIX), os.umask(0o177)
-    try:
-        (state / SOCKET).unlink(missing_ok=True)
-        with socket_address(state) as address:
-            listener.bind(address)
-    except OSError as error:
-        listener.close()
-        raise StateError(f"cannot listen on {state / SOCKET}: {error}") from None
-    finally:
-        os.umask(mask)
+    listener = private_listener(state, SOCKET)
     turns = _Turns(service)
     return await asyncio.get_running_loop().create_server(lambda: _Connection(turns, runs), sock=listener, backlog=1024)

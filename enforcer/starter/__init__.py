@@ -42,7 +42,7 @@ def _make_home(found: Survey, offline: bool) -> None:
             Path(found.agent_home, part).symlink_to(crates)
 
 
-def _advice(found: Survey, in_git: bool, has_hosts: bool) -> list[str]:
+def _advice(found: Survey, in_git: bool) -> list[str]:
     lines = [f"wrote {CONFIG} and {POLICY}; read them, and change what you like"]
     if in_git:
         lines.append("git is told to ignore both (in .git/info/exclude), since the agent cannot read them")
@@ -56,8 +56,9 @@ def _advice(found: Survey, in_git: bool, has_hosts: bool) -> list[str]:
         lines.append(
             f"`{found.harness.program}` is not on PATH, so {CONFIG} has no command; install it and use --force"
         )
-    if has_hosts or found.harness:
-        lines.append("the sandbox has no network in this version, so the policy's hosts cannot be reached from it")
+    if found.harness and not found.keys:
+        names = " or ".join(model.variable for model in found.harness.models)
+        lines.append(f"{names} is not set, so the `[egress]` table in {CONFIG} is commented out")
     return [*lines, "start it with `enforcer run`" if found.command else "try it with `enforcer run -- bash`"]
 
 
@@ -80,5 +81,5 @@ def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], fo
         Path(name).unlink(missing_ok=True)  # It may be a link, which must not be written through.
         Path(name).write_bytes(text)
     Path(found.state, ADOPTED).touch(0o600)
-    for line in _advice(found, _keep_out_of_git(), bool(hosts)):
+    for line in _advice(found, _keep_out_of_git()):
         say(line)

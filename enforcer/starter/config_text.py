@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from enforcer.config.locating import POLICY
 from enforcer.sandbox.paths import within
-from enforcer.starter.survey import Survey
+from enforcer.starter.survey import Model, Survey
 
 
 def _string(text: str) -> str:
@@ -15,6 +15,16 @@ def _string(text: str) -> str:
 def _paths(paths: Iterable[str], home: str) -> str:
     short = ("~" + path.removeprefix(home) if within(path, home) and home != "/" else path for path in paths)
     return "[\n" + "".join(f"  {_string(path)},\n" for path in short) + "]"
+
+
+def _egress(found: Survey) -> str:
+    text = "\n# The agent gets a placeholder in the variable, and the gateway puts the real key in its place.\n"
+    for model in found.harness.models if found.harness else (Model("example", "api.example.com", "EXAMPLE_TOKEN"),):
+        lines = [f"[egress.{model.name}]", f'destinations = ["{model.host}"]', f'secret.ref = "env://{model.variable}"']
+        lines += [f'secret.header = "{model.header}"'] * (model.header != "Authorization")
+        text += "".join("# " * (model.variable not in found.keys) + f"{line}\n" for line in lines) + "\n"
+    text += "# Hosts at private addresses are refused unless they are listed:\n"
+    return text + '# [gateway]\n# private_hosts = ["wiki.corp"]\n'
 
 
 def config_text(found: Survey, autonomy: str) -> str:
@@ -46,4 +56,4 @@ write = {_paths([found.agent_home], found.home)}
 # governed = ["~/datasets"]
 # Paths that are refused whatever the policy says. They need not exist:
 # deny = ["~/datasets/payroll"]
-"""
+{_egress(found)}"""

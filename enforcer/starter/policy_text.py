@@ -16,7 +16,8 @@ _GIT = (
     *(".git/modules/*/config", ".git/modules/*/hooks", ".git/modules/*/hooks/*"),
 )
 _TAINT = """\
-// Rules can look back. This one stops all requests for a day once a customer's file has been read:
+// Rules can look back. This one stops all connections, and with them DNS queries,
+// for a day once a customer's file has been read:
 //
 // @id("customer_data_stays")
 // forbid (principal, action == Box::Action::"net:connect", resource)
@@ -113,7 +114,9 @@ def _network(id_: str, whose: str, hosts: Sequence[str]) -> list[str]:
 
 def policy_text(found: Survey, autonomy: str, hosts: Sequence[str]) -> str:
     rules = [*_files(found, autonomy != "read"), *_commands(found, autonomy in ("run", "network"))]
-    rules += _network("model", "the model's API", found.harness.model_hosts) if found.harness else []
+    rules += (
+        _network("model", "the model's API", [model.host for model in found.harness.models]) if found.harness else []
+    )
     rules += _network("hosts", "these hosts", hosts) if hosts else []
     head = "// What no `permit` covers is denied, and a `forbid` beats any `permit`. Try `enforcer check`.\n"
     return "\n".join([head, *rules, _TAINT])

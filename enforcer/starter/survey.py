@@ -15,25 +15,36 @@ from enforcer.sandbox.paths import within
 from ingest.errors import InputError
 
 
+class Model(Struct, frozen=True):
+    name: str
+    host: str
+    variable: str
+    """The one in which the harness looks for its key."""
+    header: str = "Authorization"
+
+
+_ANTHROPIC = Model("anthropic", "api.anthropic.com", "ANTHROPIC_API_KEY", "x-api-key")
+_OPENAI = Model("openai", "api.openai.com", "OPENAI_API_KEY")
+_BEDROCK = Model("bedrock", "bedrock-runtime.us-west-2.amazonaws.com", "AWS_BEARER_TOKEN_BEDROCK")
+
+
 class Harness(Struct, frozen=True):
     program: str
     arguments: tuple[str, ...]
     env: dict[str, str]
     settings: tuple[str, ...]
     """Its files in a project, which can make it run commands."""
-    model_hosts: tuple[str, ...]
+    models: tuple[Model, ...]
 
 
 HARNESSES = {
     "claude-code": Harness(
-        "claude", (), {"DISABLE_AUTOUPDATER": "1"}, (".claude", ".claude/*", ".mcp.json"), ("api.anthropic.com",)
+        "claude", (), {"DISABLE_AUTOUPDATER": "1"}, (".claude", ".claude/*", ".mcp.json"), (_ANTHROPIC,)
     ),
     # A second sandbox cannot be built inside this one.
-    "codex": Harness(
-        "codex", ("-c", 'sandbox_mode="danger-full-access"'), {}, (".codex", ".codex/*"), ("api.openai.com",)
-    ),
-    "strands": Harness("strands", (), {}, (".strands", ".strands/*"), ("bedrock-runtime.us-west-2.amazonaws.com",)),
-    "pi": Harness("pi", (), {}, (".pi", ".pi/*"), ("api.anthropic.com", "api.openai.com")),
+    "codex": Harness("codex", ("-c", 'sandbox_mode="danger-full-access"'), {}, (".codex", ".codex/*"), (_OPENAI,)),
+    "strands": Harness("strands", (), {}, (".strands", ".strands/*"), (_BEDROCK, _OPENAI, _ANTHROPIC)),
+    "pi": Harness("pi", (), {}, (".pi", ".pi/*"), (_ANTHROPIC, _OPENAI)),
 }
 _HELPERS = ("git", "rg", "fd", "fdfind", "awk", "diff", "cmp", "file", "which", "tree", "less", "ps", "getconf")
 _TOOLCHAIN_VARIABLES = {
@@ -51,6 +62,8 @@ class Survey(Struct, frozen=True):
     state: str
     agent_home: str
     harness: Harness | None
+    keys: list[str]
+    """The variables of its models that are set."""
     command: list[str]
     reads: list[str]
     """The real paths of the toolchains and the harness."""
@@ -112,6 +125,7 @@ def survey(harness_name: str | None) -> Survey:
         str(state),
         agent_home,
         harness,
+        [model.variable for model in (harness.models if harness else ()) if os.environ.get(model.variable)],
         [files[0], *harness.arguments] if harness and files else [],
         reads,
         outermost([*(helper for helper in real_helpers if not within(helper, workspace)), *own]),

@@ -38,7 +38,12 @@ def sync_file(path: Path) -> None:
 
 
 def is_own_file(name: str) -> bool:
-    return bool(re.fullmatch(r"events\.duckdb.*|journal\.\d+|serve\.(lock|sock|log)|token|config\.adopted", name))
+    return bool(
+        re.fullmatch(
+            r"events\.duckdb.*|journal\.\d+|serve\.(lock|sock|log)|gateway\.sock|proxy\.(pem|env)|token|config\.adopted",
+            name,
+        )
+    )
 
 
 def take_lock(state: Path, keep_waiting: Callable[[], bool] = lambda: False) -> int:

@@ -52,7 +52,7 @@ VIEWS = {
         _built_in("http:request"),
         f"{_text('method', 'host', 'path')}, {_typed('port')}, {_typed('body_bytes')}, "
         + _typed("intercepted", "BOOLEAN"),
-        _STATUS,
+        f"{_STATUS}, {_typed('reply_bytes', column='outcome_output')}",
     ),
     "tool_calls": _requests(
         f"({_built_in('mcp:call', 'tool:call')} OR action_type NOT IN ('{ACTION_TYPE}', '', '?'))",

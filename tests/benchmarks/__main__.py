@@ -4,13 +4,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import decisions, replays, sandboxed, serving
+from tests.benchmarks import decisions, proxying, replays, sandboxed, serving
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(serving.latency, serving.throughput, replays.usage),
-        *(sandboxed.start, sandboxed.work, sandboxed.opens),
+        *(sandboxed.start, sandboxed.work, sandboxed.opens, proxying.gateway, proxying.crowd),
         *(replays.trace, replays.window, replays.log, replays.memory, replays.restart),
         *(decisions.stateless, decisions.many_rules, decisions.flat, decisions.scans, decisions.silent_keys),
     )

@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -45,6 +47,11 @@ def process_seconds(command, output):
         return seconds(
             lambda: subprocess.run(list(map(str, command)), stdout=out, stderr=subprocess.DEVNULL, check=True)
         )
+
+
+def resident_peak(pid):
+    """Of a running process, in megabytes."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def peak_megabytes(command):

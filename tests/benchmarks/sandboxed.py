@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from ingest.log.state import take_lock
-from tests.benchmarks.measure import Result, in_turn, seconds
+from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
 from tests.box import PREFIXES
 from tests.support import ENFORCER, ROOT, Server, sql
 
@@ -115,13 +115,13 @@ def opens(folder):
         (workspace / str(number)).touch()
     loop = f"{sys.executable} -c 'import os; [os.close(os.open(str(n %% 1000), 0)) for n in range(%d)]'"
     with _shell(run, workspace) as (inside, supervisor):
-
-        def peak():
-            return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{supervisor.pid}/status").read_text())[1]) / 1024
-
         inside(loop % 10_000)
-        early = peak()
+        early = resident_peak(supervisor.pid)
         inside(loop % 990_000)
         yield Result(
-            "The supervisor's peak memory, 1,000,000 decided opens against 10,000", peak(), early, "MB", at_most=1.1
+            "The supervisor's peak memory, 1,000,000 decided opens against 10,000",
+            resident_peak(supervisor.pid),
+            early,
+            "MB",
+            at_most=1.1,
         )

@@ -12,12 +12,18 @@ TYPO = '// é\npermit (action == Box::Action::"fs:read") when { context.input.pt
 
 def test_the_demo_denies_the_fourth_post_and_the_upload_after_the_read(tmp_path):
     shown = run("demo", "--keep", tmp_path / "demo").stdout
-    assert [line.split(maxsplit=1)[1] for line in shown.splitlines() if line.startswith("   DENY")] == [
-        "post update 4 to Slack",
-        "upload to the paste site again",
+    assert shown.count("to Slack: 200 posted with Bearer [REDACTED]") == 3
+    assert "post update 4 to Slack: 403 http:request gate: policy denied" in shown
+    assert "Slack got, with the real token: ['update 1', 'update 2', 'update 3']" in shown
+    assert "The paste site got: ['Traceback: the pool is exhausted']" in shown
+    assert "twenty posts at once: 3 sent, 17 denied\n   Slack got 3." in shown
+    assert "xoxb" not in shown
+    assert shown.count("was allow, now deny [slack_budget]") == 2
+    denied = sql(tmp_path / "demo" / "state", "SELECT action, rules FROM decisions WHERE verdict = 'deny' ORDER BY seq")
+    assert denied == [
+        {"action": "http:request", "rules": ["slack_budget"]},
+        {"action": "net:connect", "rules": ["customer_data_stays"]},
     ]
-    assert "2 of 9 verdicts change" in shown and '["customer_data_stays"]' in shown
-    assert sql(tmp_path / "demo" / "state", "SELECT requests, denied FROM sessions") == [{"requests": 9, "denied": 2}]
 
 
 @pytest.mark.parametrize("verb", ["check", "validate"])

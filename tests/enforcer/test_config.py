@@ -93,6 +93,7 @@ REFUSED = {
     EGRESS.replace("env://", "aws://") + "secret.inject = 'always'": "whose requests are signed",
     EGRESS + EGRESS.replace(".a]", ".b]").replace("a.com", "A.com:443/v1"): "overlap in `egress.a` and `egress.b`",
     EGRESS + "[mcp.m]\ntype = 'http'\ndestinations = ['a.com:1']": "overlap in `egress.a` and `mcp.m`",
+    "[gateway]\nprivate_hosts = ['a:1']": "must list hosts with no port",
     "[mcp.m]\ncommand = ['a']": "`mcp.m.type` is missing",
     "[mcp.m]\ntype = 'stdio'\ncommand = ['bash']": "cannot start with `bash`",
     "[telemetry.t]\nkind = 'file'\ndestination = '/a'\ninclude = ['deny', 'deny']": "each once",
@@ -138,7 +139,8 @@ def test_a_grant_that_encloses_the_configs_directory_leaves_it_out(home):
 
 
 UNBUILT = {
-    EGRESS + EGRESS.replace(".a]", ".b]").replace("a.com", "*.a.com"): "`egress.a`, `egress.b`",
+    EGRESS.replace("env://KEY", "credsd://dev"): "`egress.a.secret.ref`",
+    EGRESS + "[[egress.a.backends]]\nurl = 'https://b.com'": "`egress.a.backends`",
     "[mcp.m]\ntype = 'stdio'\ncommand = ['server']": "`mcp.m`",
     "[telemetry.t]\nkind = 'otlp'\ndestination = 'https://a.com'": "`telemetry.t`",
     "[limits]\nshell.timeout = false": "`limits.shell.timeout`",
@@ -171,9 +173,10 @@ def test_boxs_published_configs_load_once_their_paths_exist(home, published):
     for path in files:
         with open(os.open(path, os.O_CREAT | os.O_WRONLY, 0o755), "w") as file:
             file.write(text if path.endswith(".toml") else "")
-    said = run("run", "--config", files[-1], "--dry-run", status=2).stderr
+    said = run("run", "--config", files[-1], "--dry-run").stderr
     assert "  list       ~/box-tutorial/my-project\n" in said
-    assert said.endswith("cannot run `egress.model`, and will not run without\n")
+    refused = run("run", "--config", files[-1], status=2, env={"HOME": str(home)}).stderr
+    assert "names the variable AWS_BEARER_TOKEN_BEDROCK, which is not set" in refused
     config = read_config(files[-1])
     assert "${" not in " ".join(config.agent.command)
     plan = make_plan(config, config.box_dir, [config.policy], [])

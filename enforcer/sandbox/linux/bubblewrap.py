@@ -12,6 +12,7 @@ import shutil
 import signal
 from contextlib import ExitStack, suppress
 
+from enforcer.config import variables
 from enforcer.sandbox import places
 from enforcer.sandbox.layout import CHANGE, GRANTS, WRITE, Entry, Layout
 from enforcer.sandbox.linux import requirements
@@ -29,7 +30,13 @@ _FLAGS = (
 )
 _PRIVATE = {"scratch": "--tmpfs", "devices": "--dev", "processes": "--proc"}
 _FROM_HOST = ("--ro-bind", "--bind")
-_ARGUMENTS, _INFO, _EMPTY = 3, 4, 5
+_ARGUMENTS, _INFO, _FILES = 3, 4, 5
+# The supervisor supplies the content of those that are empty here, when they are opened.
+_OWN_FILES = {
+    places.DENIALS: os.devnull,
+    variables.CERTIFICATE: os.devnull,
+    variables.NODE_PROXY: os.path.join(os.path.dirname(places.__file__), "node_proxy.cjs"),
+}
 _NS_GET_USERNS = 0xB701
 _REMARKS = ("namespace", "uid map", "gid map", "setgroups", "loopback", "mount proc", "make / slave", "pivot_root")
 
@@ -62,7 +69,9 @@ def arguments(layout: Layout, links: dict[str, str], directory: str, is_tool: bo
         words += [] if around(link) in _FROM_HOST else ["--symlink", target, link]
     words += [] if around(directory) in _FROM_HOST else ["--dir", directory]
     words += ["--dev-bind", terminal, "/dev/console"] if terminal else []  # So that `ttyname` finds it.
-    return [*words, "--file", str(_EMPTY), places.DENIALS, "--remount-ro", "/"]
+    for number, path in enumerate(_OWN_FILES, _FILES):
+        words += ["--file", str(number), path]
+    return [*words, "--remount-ro", "/"]
 
 
 def _read_all(descriptor: int) -> str:
@@ -72,12 +81,12 @@ def _read_all(descriptor: int) -> str:
 
 class Namespaces:
     def __init__(self, bubblewrap: str, words: list[str]) -> None:
-        listed, empty = os.memfd_create("arguments"), os.memfd_create("empty")
+        listed, files = os.memfd_create("arguments"), [os.open(file, os.O_RDONLY) for file in _OWN_FILES.values()]
         os.pwrite(listed, b"".join(os.fsencode(word) + b"\0" for word in words), 0)
         (its_input, self._alive), (echo, its_output), (errors, its_errors), (info, its_info) = (
             os.pipe() for _ in range(4)
         )
-        given = [its_input, its_output, its_errors, listed, its_info, empty]
+        given = [its_input, its_output, its_errors, listed, its_info, *files]
         apart = [fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, len(given)) for descriptor in given]
         cat = shutil.which("cat", path=os.defpath) or os.path.realpath(shutil.which("cat") or "cat")
         os.write(self._alive, b"\n")

@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import socket
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,9 +12,11 @@ from msgspec import Struct
 
 from enforcer.sandbox.judge import Judge
 from enforcer.sandbox.layout import Layout
+from enforcer.sandbox.link import Link
 from enforcer.sandbox.linux import kernel
 from enforcer.sandbox.linux.bubblewrap import Namespaces
 from enforcer.sandbox.linux.kernel import AT_FDCWD, PATH_MAX, error, read_page
+from enforcer.sandbox.linux.services import Services
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan import Plan, Spec
 
@@ -36,11 +37,12 @@ class Sandbox(Struct, eq=False):
     spec: Spec
     layout: Layout
     judge: Judge
+    link: Link
     notices: Notices
     tracer: "Tracer"
     namespaces: Namespaces
     listener: int
-    telemetry: socket.socket
+    services: Services
     first: int
     """The process that was launched."""
     free_starts: int = 1

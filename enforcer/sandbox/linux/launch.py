@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from enforcer.config.variables import TELEMETRY_PORT
+from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
 from enforcer.sandbox.layout import READ, RUN, Layout
 from enforcer.sandbox.linux import kernel, landlock, requirements, seccomp
 from enforcer.sandbox.linux.bubblewrap import Namespaces
@@ -38,6 +38,7 @@ class Launched(Struct, frozen=True):
     pid: int
     listener: int
     telemetry: socket.socket
+    gateway: socket.socket
     gate: socket.socket
     """It execs once a byte is sent here."""
 
@@ -69,8 +70,8 @@ def _confine(layout: Layout, mediated: Iterable[str]) -> int:
 
 def _become(command: Command, layout: Layout, mediated: Iterable[str], gate: socket.socket) -> NoReturn:
     os.chdir(command.directory)
-    telemetry = socket.create_server(("127.0.0.1", TELEMETRY_PORT))
-    socket.send_fds(gate, [b"."], [_confine(layout, mediated), telemetry.fileno()])
+    servers = [socket.create_server(("127.0.0.1", port), backlog=1024) for port in (TELEMETRY_PORT, GATEWAY_PORT)]
+    socket.send_fds(gate, [b"."], [_confine(layout, mediated), *(server.fileno() for server in servers)])
     if gate.recv(1):
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -106,8 +107,8 @@ def launch(namespaces: Namespaces, layout: Layout, command: Command, mediated: I
     os.waitpid(between, 0)
     pid_text = os.read(told, 32)
     os.close(told)
-    message, descriptors, _, _ = socket.recv_fds(gate, 4096, 2)
-    if len(descriptors) != 2:
+    message, descriptors, _, _ = socket.recv_fds(gate, 4096, 3)
+    if len(descriptors) != 3:
         gate.close()
         problem = message.decode(errors="replace") or "its first process died"
         if problem.startswith(_NO_SECCOMP):
@@ -115,4 +116,6 @@ def launch(namespaces: Namespaces, layout: Layout, command: Command, mediated: I
         raise StateError(f"the sandbox cannot be entered, so nothing was started: {problem}")
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    return Launched(int(pid_text), descriptors[0], socket.socket(fileno=descriptors[1]), gate)
+    return Launched(
+        int(pid_text), descriptors[0], socket.socket(fileno=descriptors[1]), socket.socket(fileno=descriptors[2]), gate
+    )

@@ -7,6 +7,7 @@ import select
 import stat
 from functools import lru_cache
 
+from enforcer.config.variables import CERTIFICATE
 from enforcer.sandbox import places
 from enforcer.sandbox.judge import CREATE, ENUMERATE, OPEN, OVERWRITE, Operation
 from enforcer.sandbox.layout import READ, Zone
@@ -94,10 +95,10 @@ def _open(call: Call, found: Found, flags: int) -> int | Attempt:
     elif not path:
         return _open_again(call, found, flags)
     if kind == stat.S_IFREG and not flags & _OTHER_THAN_READING:
+        if path in (places.DENIALS, CERTIFICATE):
+            return _holding(call, sandbox.link.certificate if path == CERTIFICATE else sandbox.notices.recent())
         if zone.free & READ:
             return reopened(call, descriptor, flags)
-        if path == places.DENIALS:
-            return _holding(call, sandbox.notices.recent())
         operations = [OPEN]
     elif kind == stat.S_IFDIR:
         if flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT):
@@ -155,7 +156,7 @@ def _as_asked(descriptor: int, flags: int) -> int:
 
 
 def _holding(call: Call, text: bytes) -> int:
-    descriptor = call.keep(os.memfd_create("denials"))
+    descriptor = call.keep(os.memfd_create("enforcer"))
     os.pwrite(descriptor, text, 0)
     return descriptor
 

@@ -80,7 +80,7 @@ def _network_of(descriptor: int) -> bytes:
 def connect(call: Call, number: int, at: int, length: int) -> Attempt:
     sandbox, descriptor, (address, name) = call.sandbox, call.descriptor(number), _address(call, at, length)
     if _network_of(descriptor) != _network_of(
-        sandbox.telemetry.fileno()
+        sandbox.services.telemetry.fileno()
     ):  # It came from outside, as a standard stream.
         raise error(errno.EACCES)
     if name:

@@ -7,7 +7,6 @@ import errno
 import fcntl
 import os
 import select
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from enforcer.sandbox.linux import bubblewrap, kernel, requirements
 from enforcer.sandbox.linux.call import Attempt, Call, Sandbox, wake_synchronously
 from enforcer.sandbox.linux.dispatch import BY_NUMBER, HANDLERS
 from enforcer.sandbox.linux.launch import Command, launch
+from enforcer.sandbox.linux.services import Services
 from enforcer.sandbox.linux.stand_in import StandIn
 from enforcer.sandbox.linux.terminal import Terminal
 from enforcer.sandbox.linux.tracing import NOT_STARTED, RESTART, Process, Start, Tracer
@@ -29,7 +29,6 @@ from enforcer.sandbox.plan import Plan, Spec
 from ingest.errors import StateError
 
 _RETRY_SECONDS = 0.005
-_SINK_LISTENER = 3
 
 
 def _has_signal(thread: int) -> bool:
@@ -58,7 +57,6 @@ class Supervisor:
         """By their first process."""
         self._stand_ins: dict[int, StandIn] = {}
         """By their tool's process."""
-        self._sinks: dict[Sandbox, int] = {}
         self._dying: list[int] = []
         self._waiting: dict[Call, Attempt] = {}
         self._agent = 0
@@ -158,9 +156,10 @@ class Supervisor:
             self._dispose(namespaces)
             raise
         judge = Judge(self._link, layout, plan.home, plan.workspace, spec.tool)
-        parts = namespaces, launched.listener, launched.telemetry, launched.pid
+        services = Services(launched.telemetry, launched.gateway, self._link, self._notices, self._watch, self._unwatch)
+        parts = namespaces, launched.listener, services, launched.pid
         sandbox = self._sandboxes[launched.pid] = Sandbox(
-            plan, spec, layout, judge, self._notices, self._tracer, *parts
+            plan, spec, layout, judge, self._link, self._notices, self._tracer, *parts
         )
         with launched.gate:
             try:
@@ -169,22 +168,8 @@ class Supervisor:
                 raise requirements.no_ptrace(error) from None
             wake_synchronously(sandbox.listener)
             self._watch(sandbox.listener, partial(self._receive, sandbox))
-            self._watch(sandbox.telemetry.fileno(), partial(self._start_sink, sandbox))
             launched.gate.send(b".")
         return sandbox
-
-    def _start_sink(self, sandbox: Sandbox) -> None:
-        """Most agents never connect, so it is started only for one that does."""
-        self._unwatch(sandbox.telemetry.fileno())
-        its_input, self._sinks[sandbox] = os.pipe()
-        streams = [
-            (os.POSIX_SPAWN_DUP2, its_input, 0),
-            (os.POSIX_SPAWN_DUP2, sandbox.telemetry.fileno(), _SINK_LISTENER),
-            *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)),
-        ]
-        command = [sys.executable, "-P", "-m", "enforcer.sandbox.sink"]
-        os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True, setsigmask=())
-        os.close(its_input)
 
     def _start_tool(self, pid: int, start: Start) -> StandIn:
         tool, plan, streams = start.tool, self._plan, []
@@ -250,9 +235,8 @@ class Supervisor:
             del self._waiting[call]
             call.close()
         self._unwatch(sandbox.listener)
-        self._unwatch(sandbox.telemetry.fileno())
-        sandbox.telemetry.close()
-        for descriptor in (sandbox.listener, *sandbox.sockets.values(), *filter(None, [self._sinks.pop(sandbox, 0)])):
+        sandbox.services.close()
+        for descriptor in (sandbox.listener, *sandbox.sockets.values()):
             os.close(descriptor)
 
     def _clear_up(self) -> None:

@@ -6,6 +6,7 @@ import sysconfig
 
 import pytest
 
+from enforcer.config.variables import reserved
 from enforcer.sandbox.linux import machine
 from tests.box import PYTHON
 
@@ -217,7 +218,8 @@ def test_the_environment_holds_only_what_is_declared(box):
     box.env |= {"AWS_SECRET_ACCESS_KEY": "x", "TERM": "xterm"}
     box.config(agent="env = { GREETING = '~ $HOME' }")
     found = dict(line.split("=", 1) for line in box.run("env").stdout.splitlines())
-    assert {name: value for name, value in found.items() if not name.startswith("OTEL_EXPORTER_OTLP_")} == {
+    assert {name: value for name, value in found.items() if not reserved(name) or name in ("PWD", "USER")} == {
+        "NODE_OPTIONS": "--require=/run/enforcer/node_proxy.cjs",
         "GREETING": "~ $HOME",
         "HOME": str(box.home),
         "PATH": box.env["PATH"],

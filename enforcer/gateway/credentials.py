@@ -1,0 +1,144 @@
+"""The secrets of `[egress]` tables. An agent holds a placeholder for each, which is swapped on the way out.
+
+A secret goes only into a header or the query, only over TLS, and only to its own destinations.
+"""
+
+import base64
+import binascii
+import hmac
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from urllib.parse import quote, quote_plus, unquote_to_bytes
+
+from msgspec import Struct
+
+from enforcer.config.routes import Egress, Route, Secret
+from enforcer.gateway.refusals import Blocked
+from enforcer.gateway.targets import Origin
+from ingest.errors import InputError
+
+if TYPE_CHECKING:
+    from enforcer.gateway.signing import Profile
+
+BLOCKED = "blocked by egress control"
+
+
+class Outgoing(Struct):
+    """A request as it will be sent."""
+
+    method: str
+    origin: Origin
+    path: str
+    query: bytes
+    headers: list[tuple[bytes, bytes]]
+
+    def remove(self, name: bytes) -> list[bytes]:
+        values = [value for found, value in self.headers if found.lower() == name]
+        self.headers = [pair for pair in self.headers if pair[0].lower() != name]
+        return values
+
+
+def spellings(secret: str) -> set[bytes]:
+    """The forms in which a server is likely to echo it."""
+    escaped = json.dumps(secret)[1:-1]
+    forms = secret, quote(secret, safe=""), quote(secret), quote_plus(secret), escaped, escaped.replace("/", "\\/")
+    return {form.encode() for form in forms} | {base64.b64encode(secret.encode()).rstrip(b"=")}
+
+
+class Credential(Struct):
+    """An `env://` secret, as one table attaches it."""
+
+    how: Secret
+    value: str
+    placeholder: str
+
+    def attach(self, request: Outgoing) -> None:
+        how, expected = self.how, self.placeholder.encode()
+        if how.placement == "query_param":
+            name, pairs = (how.param or "").encode(), request.query[1:].split(b"&") if request.query[1:] else []
+            ours = [pair for pair in pairs if unquote_to_bytes(pair.partition(b"=")[0]) == name]
+            given, place = [unquote_to_bytes(pair.partition(b"=")[2]) for pair in ours], f"the parameter `{how.param}`"
+            added = f"{quote(name, safe='')}={quote(self.value, safe='')}".encode()
+            request.query = b"?" + b"&".join([*(pair for pair in pairs if pair not in ours), added])
+        elif how.placement == "basic_auth":
+            given, place = [*map(_password, request.remove(b"authorization"))], "the password of Basic authentication"
+            request.headers.append((b"Authorization", b"Basic " + base64.b64encode(self.value.encode())))
+        else:
+            prefix = how.prefix.encode()
+            given, place = request.remove(how.header.lower().encode()), f"`{how.header}: {how.prefix}...`"
+            expected = prefix + expected
+            request.headers.append((how.header.encode(), prefix + self.value.encode()))
+        if how.inject == "phantom" and not (len(given) == 1 and hmac.compare_digest(given[0], expected)):
+            raise Blocked(f"{BLOCKED}: a request to this destination must have the value of ${how.name} in {place}")
+
+
+def _password(authorization: bytes) -> bytes:
+    scheme, _, encoded = authorization.partition(b" ")
+    with suppress(binascii.Error):
+        return base64.b64decode(encoded).partition(b":")[2] if scheme.lower() == b"basic" else b""
+    return b""
+
+
+def _take(name: str, where: str, environment: Mapping[str, str]) -> str:
+    value = environment.get(name, "")
+    if not value.strip() or not value.isprintable():
+        problem = "holds a control character" if value.strip() else "is blank" if name in environment else "is not set"
+        raise InputError(f"`{where}.secret.ref` names the variable {name}, which {problem}")
+    return value
+
+
+class Credentials:
+    def __init__(self, egress: Egress, environment: Mapping[str, str] = os.environ) -> None:
+        self._routes: list[tuple[Route, Credential | Profile]] = []
+        self.variables: dict[str, str] = {}
+        """What a client's environment holds in the secrets' place."""
+        self.values: dict[str, str] = {}
+        """The secrets that came from variables."""
+        for route in egress.routes:
+            how = route.secret
+            assert how
+            if how.scheme == "env":
+                value = self.values[how.name] = _take(how.name, route.where, environment)
+                placeholder = self.variables.setdefault(how.name, how.phantom_prefix + os.urandom(32).hex())
+                self._routes.append((route, Credential(how, value, placeholder)))
+            else:
+                self._routes.append((route, _profile(how.name, route.where, environment)))
+        if any(not isinstance(credential, Credential) for _, credential in self._routes):
+            self.variables = {
+                "AWS_ACCESS_KEY_ID": "AKIAPLACEHOLDER00000",
+                "AWS_SECRET_ACCESS_KEY": "placeholder",
+            } | self.variables
+
+    def known(self) -> list[str]:
+        profiles = (credential for _, credential in self._routes if not isinstance(credential, Credential))
+        return [*self.values.values(), *(secret for profile in profiles for secret in profile.secrets)]
+
+    def for_request(self, to: Origin, path: str) -> "Credential | Profile | None":
+        for route, credential in self._routes:
+            if any(place.has_origin(*to) and place.has_path(path) for place in route.destinations):
+                return credential
+        return None
+
+    def echoable(self, to: Origin) -> frozenset[bytes]:
+        """The secrets that this host has been or may be sent, on any path."""
+        reaching = (found for route, found in self._routes if any(d.has_origin(*to) for d in route.destinations))
+        values = [found.value for found in reaching if isinstance(found, Credential)]
+        basic = [
+            found for _, found in self._routes if isinstance(found, Credential) and found.how.placement == "basic_auth"
+        ]
+        values += [found.value.partition(":")[2] for found in basic if found.value in values]
+        return frozenset(form for value in values if value for form in spellings(value))
+
+
+def _profile(name: str, where: str, environment: Mapping[str, str]) -> "Profile":
+    try:
+        from enforcer.gateway.signing import Profile
+    except ModuleNotFoundError:
+        raise InputError(f"`{where}.secret.ref` needs botocore; install enforcer with its extra `aws`") from None
+    try:
+        return Profile(name, environment)
+    except Blocked as error:
+        raise InputError(f"`{where}.secret.ref`: {str(error).removeprefix(f'{BLOCKED}: ')}") from None

@@ -1,0 +1,249 @@
+"""One request and its reply. The outcome is recorded before the client sees any of the reply."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from enforcer.gateway import websocket, wire
+from enforcer.gateway.authority import Authority
+from enforcer.gateway.credentials import BLOCKED, Credential, Credentials, Outgoing, spellings
+from enforcer.gateway.dialling import Dialler, Upstream, cause
+from enforcer.gateway.gate import REQUEST, Gate, Permit
+from enforcer.gateway.refusals import MARKER, Blocked, Malformed, Refusal
+from enforcer.gateway.scrubbing import Scrubber
+from enforcer.gateway.spooling import Spool, Spools
+from enforcer.gateway.stream import Stream
+from enforcer.gateway.wire import CHUNKED, UNTIL_CLOSED, Body, Head
+
+CREDENTIAL_GATE = "enforcement:credential"
+
+_SMALL_REQUEST, _SMALL_REPLY = 64 << 10, 1 << 20
+_MAX_INTERIM_REPLIES = 16
+_UPGRADE = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+_WITH_BODY = ("POST", "PUT", "PATCH")
+
+
+class Gateway(Struct):
+    """What all clients share."""
+
+    authority: Authority
+    credentials: Credentials
+    dialler: Dialler
+    spools: Spools
+    say: Callable[[str], None]
+
+
+class Dropped(Exception):
+    """The client's connection must just be closed: it is past being told, or will then try again by itself."""
+
+
+class Exchange:
+    def __init__(self, gateway: Gateway, gate: Gate, client: Stream, head: Head, request: Outgoing, is_secure: bool):
+        self._gateway, self._gate, self._client = gateway, gate, client
+        self._head, self._request, self._is_secure = head, request, is_secure
+        self._length = head.framing(0)
+        self._body = Body(client, self._length)
+        self._is_websocket = b"upgrade" in head.by_name and websocket.is_asked_for(head)
+        self._waits = head.tokens(b"expect") == [b"100-continue"] and head.version == "1.1"
+        self._secrets = gateway.credentials.echoable(request.origin)
+        self._credential = gateway.credentials.for_request(request.origin, request.path)
+        self._in_hand = b""
+        self._spool: Spool | None = None
+        self._sent = -1
+        """How much of the body has been passed on, once the head has."""
+        self._reviewed = 0
+        self._permits: list[Permit] = []
+        self._upload: asyncio.Task[None] | None = None
+        self.is_replying = False
+
+    async def _invite(self) -> None:
+        if self._waits:
+            self._waits = False
+            await self._client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    async def receive(self) -> None:
+        """Take in the body, unless it can be streamed."""
+        is_hashed = self._credential is not None and not isinstance(self._credential, Credential)
+        if is_hashed:
+            from enforcer.gateway.signing import unsigned_payload
+
+            is_hashed = not unsigned_payload(self._request)
+        if 0 < self._length <= _SMALL_REQUEST:
+            await self._invite()
+            self._in_hand = await self._body.whole()
+        elif self._length == CHUNKED or (self._length and is_hashed):
+            await self._invite()
+            self._spool = Spool(self._gateway.spools, is_hashed)
+            await self._spool.fill(self._body)
+            self._length = self._spool.size
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
+
+    def _attach_credential(self) -> None:
+        request, credential = self._request, self._credential
+        if self._secrets:  # A reply must be readable to be scrubbed.
+            request.remove(b"accept-encoding")
+            request.remove(b"sec-websocket-extensions")
+            request.headers.append((b"Accept-Encoding", b"identity"))
+        if credential is None:
+            return None
+        if not self._is_secure:
+            raise Blocked("credential not permitted on a plaintext request: use https://")
+        if request.method == "TRACE":
+            raise Blocked(f"{BLOCKED}: TRACE would echo the credential")
+        if isinstance(credential, Credential):
+            return credential.attach(request)
+        from enforcer.gateway.signing import unsigned_payload
+
+        hashed = self._spool.hash if self._spool and self._spool.hash else hashlib.sha256(self._in_hand)
+        return credential.sign(request, unsigned_payload(request) or hashed.hexdigest())
+
+    def _review(self) -> None:
+        point = self._gate.point
+        if point.time != self._reviewed or point.clock_has_moved_on():
+            self._gate.review(self._permits)
+            self._reviewed = point.time
+
+    async def run(self, upstream: Upstream) -> bool:
+        """Returns whether both connections can be used again."""
+        request, gate = self._request, self._gate
+        inputs: dict[str, Any] = {"host": request.origin.host, "port": request.origin.port, "method": request.method}
+        inputs |= {"path": request.path, "body_bytes": self._length, "intercepted": self._is_secure}
+        try:
+            self._attach_credential()
+        except Blocked as error:
+            raise gate.refuse(REQUEST, inputs, str(error), CREDENTIAL_GATE) from None
+        gate.review(upstream.permits)
+        is_streamed = self._length > len(self._in_hand)
+        lasts = is_streamed or self._is_websocket or not upstream.is_used or bool(gate.synced)
+        permit = await gate.ask(REQUEST, inputs, lasts)
+        self._permits, self._reviewed = [*upstream.permits, permit], 0 if gate.synced else gate.point.time
+        failure = "the client went away"
+        try:
+            reply = await self._ask_upstream(upstream, is_streamed)
+            length = self._reply_length(reply)
+            await gate.end_durably(permit, {"status": reply.status} | ({"reply_bytes": length} if length >= 0 else {}))
+            is_kept = await self._relay(upstream, reply, length)
+        except Refusal as refusal:
+            failure = refusal.text
+            raise
+        finally:
+            # With no reply, what has been sent has still been sent.
+            with suppress(Refusal):
+                gate.end(permit, None, failure if self._sent < 0 else None, self._sent)
+            if self._upload and not self._upload.done():
+                self._upload.cancel()
+                await asyncio.wait([self._upload])
+        return is_kept and self._sent == self._length
+
+    def _failure(self, error: BaseException) -> Refusal:
+        text = f"{self._request.origin.spelt()} failed: {cause(error)}".encode(errors="replace")
+        return Refusal(502, (Scrubber(self._secrets).whole(text) if self._secrets else text).decode(errors="replace"))
+
+    async def _ask_upstream(self, upstream: Upstream, is_streamed: bool) -> Head:
+        request, server, was_used = self._request, upstream.stream, upstream.is_used
+        target, headers = request.path.encode() + request.query, request.headers + _UPGRADE * self._is_websocket
+        if upstream.relay:
+            target, headers = b"http://" + request.origin.spelt(80).encode() + target, headers + upstream.relay.headers
+        if self._length or request.method in _WITH_BODY or b"content-length" in self._head.by_name:
+            headers.append((b"Content-Length", b"%d" % self._length))
+        upstream.is_used = True
+        try:
+            if self._is_secure and not server.is_secure:
+                await server.secure(self._gateway.dialler.network.trust, request.origin.host)
+            if not was_used or not self._reviewed:
+                self._review()
+            self._sent = len(self._in_hand)
+            await server.write(
+                wire.head_bytes(b"%b %b HTTP/1.1" % (request.method.encode(), target), headers) + self._in_hand
+            )
+            if is_streamed:
+                self._upload = asyncio.create_task(self._send_body(server))
+            reply = await self._reply_head(server)
+        except (OSError, Malformed) as error:
+            self._raise_uploads_failure()
+            if was_used and isinstance(error, OSError):
+                raise Dropped from None
+            raise self._failure(error) from None
+        self._raise_uploads_failure()
+        if reply is None:  # As a kept connection may at any time. The client knows whether it can safely ask again.
+            raise Dropped if was_used else self._failure(OSError("it closed the connection without a reply"))
+        return reply
+
+    def _raise_uploads_failure(self) -> None:
+        if self._upload and self._upload.done():
+            self._upload.result()
+
+    async def _send_body(self, server: Stream) -> None:
+        try:
+            await self._invite()
+            while data := await (self._spool or self._body).read():
+                self._review()
+                self._sent += len(data)
+                try:
+                    await server.write(data)
+                except OSError:  # It may have answered early, and that answer is still to be read.
+                    return
+        except (Refusal, Malformed, OSError):
+            server.abort()
+            raise
+
+    async def _reply_head(self, server: Stream) -> Head | None:
+        for _ in range(_MAX_INTERIM_REPLIES):
+            reply = await wire.read_head(server, is_request=False)
+            if reply is None or reply.status >= 200 or (reply.status == 101 and self._is_websocket):
+                return reply
+        raise Malformed(f"it sent {_MAX_INTERIM_REPLIES} interim replies and no final one")
+
+    def _reply_length(self, reply: Head) -> int:
+        try:
+            length = reply.framing(UNTIL_CLOSED)
+        except Malformed as error:
+            raise self._failure(error) from None
+        return 0 if self._request.method == "HEAD" or reply.status in (101, 204, 304) else length
+
+    def _scrubber(self, reply: Head, has_body: bool) -> Scrubber | None:
+        secrets, credential = self._secrets, self._credential
+        if credential and not isinstance(credential, Credential) and reply.status >= 400:  # It may quote the token.
+            secrets = secrets.union(*map(spellings, credential.secrets))
+        if secrets and has_body and set(reply.tokens(b"content-encoding")) - {b"identity"}:
+            raise Refusal(403, "response blocked by egress control: it is compressed, so it cannot be scrubbed")
+        return Scrubber(secrets) if secrets else None
+
+    async def _relay(self, upstream: Upstream, reply: Head, length: int) -> bool:
+        client, server, scrubber = self._client, upstream.stream, self._scrubber(reply, length != 0)
+        body, first, headers = Body(server, length), b"", reply.end_to_end(MARKER)
+        is_kept = self._head.is_kept and reply.is_kept and length != UNTIL_CLOSED
+        try:
+            if length > 0 and (length <= len(server.buffer) or (scrubber and length <= _SMALL_REPLY)):
+                first = await body.whole()
+                first = scrubber.whole(first) if scrubber else first
+                length = len(first)
+        except (OSError, Malformed) as error:
+            self._raise_uploads_failure()
+            raise self._failure(error) from None
+        is_measured = body.is_over or (length > 0 and not scrubber)
+        is_chunked = not is_measured and self._head.version == "1.1"
+        if length == 0 and (self._request.method == "HEAD" or reply.status in (101, 204, 304)):
+            headers += [pair for pair in reply.headers if pair[0].lower() == b"content-length" and reply.status > 101]
+        elif is_measured or is_chunked:
+            headers.append((b"Transfer-Encoding", b"chunked") if is_chunked else (b"Content-Length", b"%d" % length))
+        headers += _UPGRADE if reply.status == 101 else [] if is_kept else [(b"Connection", b"close")]
+        head = wire.head_bytes(b"HTTP/1.1 %d %b" % (reply.status, reply.phrase), headers)
+        self.is_replying = True
+        await client.write((scrubber.whole(head) if scrubber else head) + first)
+        if reply.status == 101:
+            await websocket.relay(client, server, self._review, scrubber)
+            return False
+        while not body.is_over:
+            data = await body.read()
+            if scrubber:
+                data = scrubber.feed(data) + (scrubber.rest() if body.is_over else b"")
+            await client.write(wire.chunk(data) + wire.LAST_CHUNK * body.is_over if is_chunked else data)
+        return is_kept

@@ -1,0 +1,94 @@
+"""The gateway's requests to the decision point, for one session. Whatever is not allowed raises a `Refusal`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct, structs
+
+from enforcer import denials
+from enforcer.answers import Decision, OutcomeError
+from enforcer.gateway.refusals import Refusal
+from enforcer.point import DecisionPoint, Open, Standing
+from ingest.errors import StateError
+from ingest.requests import Outcome, Request
+from ingest.text import shorten
+from ingest.values import Entity
+from ingest.vocabulary import ACTION_TYPE, target
+
+CONNECT, REQUEST = "net:connect", "http:request"
+
+_KIN = frozenset(Entity(ACTION_TYPE, action) for action in (CONNECT, REQUEST))
+
+
+class Permit(Struct):
+    request: Request
+    standing: Standing
+    open: Open | None
+    """Until its outcome is recorded."""
+
+
+class Gate(Struct):
+    point: DecisionPoint
+    mask: Callable[[str], str]
+    synced: Callable[[], Awaitable[None]] | None
+    """With `serve --sync`, nothing happens before its event is on the disk."""
+    session: str = ""
+    denied: Callable[[str, str, Decision], None] = lambda *_: None
+
+    def _request(self, action: str, inputs: dict[str, Any]) -> Request:
+        masked = {name: self.mask(inputs[name]) for name in ("host", "path") if name in inputs}
+        return Request(action, inputs | masked, session=self.session, channel="network")
+
+    def _refusal(self, request: Request, decision: Decision, *headers: tuple[bytes, bytes]) -> Refusal:
+        action = request.action
+        self.denied(action, shorten(target(ACTION_TYPE, action, request.input), 200), decision)
+        return Refusal(403, f"{REQUEST} gate: " * (action == REQUEST) + decision.reason, *headers)
+
+    async def _durable(self) -> None:
+        try:
+            if self.synced:
+                await self.synced()
+        except StateError as error:
+            raise Refusal(503, str(error)) from None
+
+    async def ask(self, action: str, inputs: dict[str, Any], lasts: bool) -> Permit:
+        """If what it opens `lasts`, the permit can be `review`ed."""
+        request, standing, point = self._request(action, inputs), Standing(_KIN if lasts else ()), self.point
+        decision = point.decide(request, point.stamp(), None, False, standing)
+        if decision.verdict != "allow":
+            seconds = point.seconds_until_allowed(standing)
+            raise self._refusal(request, decision, *([(b"Retry-After", b"%d" % seconds)] if seconds else []))
+        permit = Permit(request, standing, point.take(decision.request_id))
+        if self.synced:
+            await self._durable()
+        return permit
+
+    def refuse(self, action: str, inputs: dict[str, Any], why: str, gate: str = denials.FLOOR) -> Refusal:
+        """Record that the gateway refuses this without asking."""
+        request = self._request(action, inputs)
+        decision = self.point.refuse(request, self.point.stamp(), "enforcement", self.mask(why), gate)
+        refusal = self._refusal(request, decision)
+        return refusal if gate == denials.FLOOR else Refusal(403, self.mask(why))
+
+    def review(self, permits: list[Permit]) -> None:
+        for permit in permits:
+            if (denial := self.point.review(permit.request, permit.standing)) is not None:
+                raise self._refusal(permit.request, denial)
+
+    def end(self, permit: Permit, output: dict[str, Any] | None, error: str | None = None, sent: int = -1) -> None:
+        """`sent` is how much of the body was delivered, if not all."""
+        if permit.open is None:
+            return
+        (event, channel), permit.open = permit.open, None
+        if sent >= 0 and isinstance(offered := event.context["input"], dict):
+            inputs = {"input": offered | {"body_bytes": sent}}
+            event = structs.replace(event, fields=event.fields | inputs, context=event.context | inputs)
+        try:
+            self.point.end((event, channel), Outcome("", output, error and self.mask(error)), self.point.stamp())
+        except OutcomeError as failure:  # The client must not get what history does not know of.
+            raise Refusal(503, str(failure)) from None
+
+    async def end_durably(self, permit: Permit, output: dict[str, Any]) -> None:
+        self.end(permit, output)
+        if self.synced:
+            await self._durable()

@@ -1,0 +1,40 @@
+"""Accepts the gateway's clients, on a socket in a sandbox's network or on `serve --proxy`'s."""
+
+import asyncio
+import socket
+
+from enforcer.gateway.client import Client
+from enforcer.gateway.exchange import Gateway
+from enforcer.gateway.gate import Gate
+from enforcer.gateway.stream import Stream
+
+MAX_CLIENTS = 1024
+"""Of one listener. More wait in its queue."""
+
+
+async def accept(gateway: Gateway, gate: Gate, listener: socket.socket, token: str | None = None) -> None:
+    """Until it is cancelled, which closes the listener and ends its clients."""
+    loop, room = asyncio.get_running_loop(), asyncio.Semaphore(MAX_CLIENTS)
+    clients: dict[asyncio.Task[None], Stream] = {}
+
+    def gone(task: asyncio.Task[None]) -> None:
+        clients.pop(task).close()
+        room.release()
+
+    listener.setblocking(False)
+    try:
+        while await room.acquire():
+            try:
+                stream = Stream((await loop.sock_accept(listener))[0])
+            except OSError:  # There may be no descriptor to spare just now.
+                room.release()
+                await asyncio.sleep(0.1)
+            else:
+                task = asyncio.create_task(Client(gateway, gate, stream, token).serve())
+                clients[task] = stream
+                task.add_done_callback(gone)
+    finally:
+        for task in clients:
+            task.cancel()
+        await asyncio.gather(*clients, return_exceptions=True)
+        listener.close()

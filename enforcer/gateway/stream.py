@@ -1,0 +1,169 @@
+"""A non-blocking socket, with or without TLS, that reads ahead by a bounded amount and writes with no buffer.
+
+asyncio's TLS transport can drop what it has not yet handed on when the other end closes. Here an end is seen only
+after all that came before it has been read.
+"""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+
+_AHEAD = 256 << 10
+_TLS_HANDSHAKE = b"\x16"
+_HANDSHAKE_SECONDS = 30
+_LINGER_SECONDS = 30
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+def _wake(waiter: asyncio.Future[None] | None) -> None:
+    if waiter and not waiter.done():
+        waiter.set_result(None)
+
+
+class Stream:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        with suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._socket, self._descriptor = connection, connection.fileno()
+        self._loop = asyncio.get_running_loop()
+        self.buffer = b""
+        self.ended = self.is_secure = False
+        self.on_end: Callable[[], None] | None = None
+        self._failure: OSError | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._reading = False
+        self.written = 0
+
+    def pause(self) -> None:
+        if self._reading:
+            self._loop.remove_reader(self._descriptor)
+            self._reading = False
+
+    def resume(self) -> None:
+        if not (self._reading or self.ended):
+            self._loop.add_reader(self._descriptor, self.poll)
+            self._reading = True
+
+    def poll(self) -> None:
+        """Take what has arrived. TLS gives a record at a time, and holds none back if it is asked for more."""
+        pieces, size = [self.buffer] if self.buffer else [], len(self.buffer)
+        try:
+            while size < _AHEAD and not self.ended:
+                piece = self._socket.recv(65536)
+                pieces.append(piece)
+                size += len(piece)
+                self.ended = not piece
+                if len(piece) < 4096:  # Probably that is all. If not, this is called again.
+                    break
+        except _NOT_YET:
+            pass
+        except OSError as error:
+            self.ended, self._failure = True, error
+        self.buffer = b"".join(pieces)
+        if self.ended or (size >= _AHEAD and not self._waiter):
+            self.pause()
+        if self.ended and self.on_end:
+            self.on_end()
+        if size or self.ended:
+            _wake(self._waiter)
+
+    async def more(self) -> bool:
+        """Wait until `buffer`, which must not be full, has grown. False if it never will."""
+        had = len(self.buffer)
+        while len(self.buffer) == had:
+            if self.ended:
+                if self._failure:
+                    raise self._failure
+                return False
+            self.resume()
+            self._waiter = self._loop.create_future()
+            try:
+                await self._waiter
+            finally:
+                self._waiter = None
+        return True
+
+    def take(self, limit: int = _AHEAD) -> bytes:
+        data, self.buffer = self.buffer[:limit], self.buffer[limit:]
+        return data
+
+    async def read(self, limit: int = 2 * _AHEAD) -> bytes:
+        """Empty at the end."""
+        return self.take(limit) if self.buffer or await self.more() else b""
+
+    async def _ready(self, to_write: bool) -> None:
+        waiter, loop = self._loop.create_future(), self._loop
+        (loop.add_writer if to_write else loop.add_reader)(self._descriptor, _wake, waiter)
+        try:
+            await waiter
+        finally:
+            if self._descriptor >= 0:
+                (loop.remove_writer if to_write else loop.remove_reader)(self._descriptor)
+
+    async def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                sent = self._socket.send(rest)
+                rest, self.written = rest[sent:], self.written + sent
+            except _NOT_YET:
+                await self._ready(to_write=True)
+
+    async def starts_tls(self) -> bool:
+        """Whether the first byte to come is a TLS handshake's. It is left unread."""
+        self.pause()
+        await self._ready(to_write=False)
+        return self._socket.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
+
+    async def secure(self, context: ssl.SSLContext, host: str | None = None) -> None:
+        """As the client of `host`, or with none as the server."""
+        self.pause()
+        self._socket = secured = context.wrap_socket(
+            self._socket, server_side=host is None, server_hostname=host, do_handshake_on_connect=False
+        )
+        async with asyncio.timeout(_HANDSHAKE_SECONDS):
+            while not self.is_secure:
+                try:
+                    secured.do_handshake()
+                    self.is_secure = True
+                except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as need:
+                    await self._ready(isinstance(need, ssl.SSLWantWriteError))
+
+    async def finish(self) -> None:
+        """End tidily. Closing a socket with input unread resets it, which would destroy what was last written."""
+        self.on_end = None
+        self.pause()
+        with suppress(OSError):  # A time-out is one too.
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await self._say_goodbye()
+                self._socket.shutdown(socket.SHUT_WR)  # It also ends TLS, so what follows is read undeciphered.
+                while await self.read():
+                    pass
+
+    async def _say_goodbye(self) -> None:
+        while isinstance(self._socket, ssl.SSLSocket):
+            try:
+                self._socket.unwrap()
+            except ssl.SSLWantWriteError:
+                await self._ready(to_write=True)
+            except (ssl.SSLError, ValueError):  # It has been said, and no answer is needed.
+                return
+            else:
+                return
+
+    def abort(self) -> None:
+        """Close, and make whoever is reading fail."""
+        self._failure, self.buffer = ConnectionAbortedError(), b""
+        self.close()
+        _wake(self._waiter)
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            self.pause()
+            self._loop.remove_writer(self._descriptor)
+            self._descriptor, self.ended = -1, True
+            self._socket.close()

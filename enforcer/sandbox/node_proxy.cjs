@@ -1,0 +1,49 @@
+// Makes `fetch` use the gateway in versions of Node that ignore NODE_USE_ENV_PROXY.
+"use strict";
+const original = globalThis.fetch;
+if (original && !process.allowedNodeEnvironmentFlags.has("--use-env-proxy") && process.env.HTTPS_PROXY) {
+  const proxy = new URL(process.env.HTTPS_PROXY);
+  const direct = (process.env.NO_PROXY || "").split(",");
+
+  function connect({ hostname, protocol, port }, callback) {
+    const host = hostname.replace(/^\[|\]$/g, "");
+    const secure = protocol === "https:";
+    port = Number(port) || (secure ? 443 : 80);
+    let answered = false;
+    const answer = (error, socket) => {
+      if (!answered) callback(error, socket);
+      answered = true;
+    };
+    const open = (socket) => {
+      if (!secure) return answer(null, socket);
+      const servername = require("net").isIP(host) ? undefined : host;
+      const tls = require("tls").connect({ socket, host, servername, ALPNProtocols: ["http/1.1"] });
+      tls.on("error", answer).once("secureConnect", () => answer(null, tls));
+    };
+    if (direct.includes(host)) {
+      const socket = require("net").connect({ host, port }, () => open(socket));
+      return socket.on("error", answer);
+    }
+    const path = `${host.includes(":") ? `[${host}]` : host}:${port}`;
+    const options = { host: proxy.hostname, port: proxy.port, method: "CONNECT", path, agent: false };
+    const request = require("http").request(options).on("error", answer);
+    request.once("connect", (reply, socket, start) => {
+      if (reply.statusCode === 200) return open(socket);
+      socket.destroy();
+      answer(new Error(`the gateway answered ${reply.statusCode}: ${start.toString().trim()}`));
+    });
+    request.end();
+  }
+
+  // Node does not export its dispatcher's class, and makes the first one when any part of `fetch` is first used.
+  const slot = Symbol.for("undici.globalDispatcher.1");
+  let ready = false;
+  globalThis.fetch = function fetch(...given) {
+    if (!ready) {
+      void new Headers();
+      if (globalThis[slot].constructor.name === "Agent") globalThis[slot] = new globalThis[slot].constructor({ connect });
+      ready = true;
+    }
+    return original(...given);
+  };
+}
