@@ -4,7 +4,8 @@
 - `Client` asks a running `enforcer serve`. It needs only the standard library.
 
 Both give a `Decision`. The rest of the package is internal: `cli` is the command, `server` is `serve`, and `point` is
-the decision point that `Engine` and `serve` share.
+the decision point that `Engine` and `serve` share. `sandbox` and `gateway` enforce, as `config` tells them; `starter`,
+`doctor` and `demo` are `init` and the commands of their own names.
 """
 
 TYPE_CHECKING = False  # Not imported from `typing`, since every run of the command starts here.

@@ -7,6 +7,7 @@
   The two share no window code, and are tested against each other.
 - `monitor` turns events into decisions with either one. Live enforcement and replay both go through it.
 - `simplify` and `needs` analyse a program: which work is redundant, and which past events can matter.
+- `later` says when a denial will lapse, and whether a permission still stands.
 
 Nothing here knows Dogwood's syntax, or touches a file, a clock or a socket.
 """

@@ -113,7 +113,7 @@ def doctor() -> None:
 @click.command()
 @click.option("--keep", metavar="DIR", help="Run in this new directory, and leave the policies and the log there.")
 def demo(keep: str | None) -> None:
-    """Watch a policy govern an agent, then query and replay it."""
+    """Watch a policy govern a sandboxed agent, then query and replay it."""
     from enforcer.demo import run_demo
 
     run_demo(keep)

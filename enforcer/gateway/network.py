@@ -11,8 +11,8 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from enforcer.gateway.addresses import is_address
+from enforcer.gateway.refusals import Refusal
 from enforcer.gateway.targets import Origin
-from ingest.errors import InputError
 
 _DIAL_SECONDS = 10
 
@@ -23,7 +23,8 @@ class Proxy(NamedTuple):
     secrets: list[str]
 
 
-def _proxy(environment: Mapping[str, str], name: str) -> Proxy | None:
+def _proxy(environment: Mapping[str, str], name: str) -> Proxy | str | None:
+    """Or why it cannot be used, which must not stop a `serve` that never connects to anything."""
     if not (url := environment.get(name.lower()) or environment.get(name)):
         return None
     try:
@@ -32,9 +33,7 @@ def _proxy(environment: Mapping[str, str], name: str) -> Proxy | None:
             raise ValueError
         at = Origin(parts.hostname, parts.port or 80)
     except ValueError:  # It may hold a password, so it is not shown.
-        raise InputError(
-            f"{name} must look like http://HOST:PORT; the gateway can use no other kind of proxy"
-        ) from None
+        return f"the operator's {name} must look like http://HOST:PORT; the gateway can use no other kind of proxy"
     if parts.username is None:
         return Proxy(at, [], [])
     password = unquote(parts.password or "")
@@ -52,7 +51,9 @@ class Network:
 
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
         self._proxies = {True: _proxy(environment, "HTTPS_PROXY"), False: _proxy(environment, "HTTP_PROXY")}
-        self.secrets = [secret for proxy in self._proxies.values() if proxy for secret in proxy.secrets]
+        self.secrets = [
+            secret for proxy in self._proxies.values() if isinstance(proxy, Proxy) for secret in proxy.secrets
+        ]
         listed = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
         self._direct = [entry.strip().lower().lstrip("*.") or entry.strip() for entry in listed.split(",")]
         self._roots = environment.get("SSL_CERT_FILE") or None
@@ -60,7 +61,10 @@ class Network:
     def proxy_for(self, to: Origin, is_tunnel: bool) -> Proxy | None:
         names = f".{to.host}", f".{to.spelt()}"
         is_direct = any(entry == "*" or name.endswith(f".{entry}") for entry in self._direct if entry for name in names)
-        return None if is_direct or is_local(to.host) else self._proxies[is_tunnel]
+        proxy = None if is_direct or is_local(to.host) else self._proxies[is_tunnel]
+        if isinstance(proxy, str):
+            raise Refusal(502, proxy)
+        return proxy
 
     @cached_property
     def trust(self) -> ssl.SSLContext:

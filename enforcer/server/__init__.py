@@ -3,5 +3,6 @@
 - `main` starts and stops it, and loads the policy again on SIGHUP.
 - `service` answers requests and outcomes, for the two transports: `unix` and `http`.
 - `ledger` records events in the journal. `durability` syncs the journal, and runs the process that drains it.
-- `secrets` holds the HTTP token, and keeps it out of the log.
+- `runs` answers the attached sandboxes, and `gateways` hosts the gateway. `transient` is the `serve` that `run` starts.
+- `secrets` holds the HTTP token, and keeps that and the gateway's secrets out of the log.
 """

@@ -51,7 +51,8 @@ def _transfer(connection, site, down=0, up=0, is_chunked=False):
     assert head.startswith(b"HTTP/1.1 200"), (head, start)
     left, room = (down << 20 or 2) - len(start), bytearray(65536)
     while left:
-        assert (count := connection.recv_into(room))
+        count = connection.recv_into(room)
+        assert count
         left -= count
 
 

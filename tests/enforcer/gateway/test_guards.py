@@ -3,11 +3,7 @@
 import select
 import socket
 
-import pytest
-
 from enforcer.gateway import addresses
-from enforcer.gateway.network import Network
-from ingest.errors import InputError
 from tests.box import PERMIT_ALL, forbid
 from tests.hosts import OTHER, PUBLIC, Injected, say
 
@@ -86,8 +82,13 @@ def test_the_operators_proxy_is_used_and_is_no_way_round_the_guard(gateway, host
         ("http://far.example/a", "Basic YW5uOnBAc3M="),
     ]
     assert (network.dialled, site.seen[0].headers["Proxy-Authorization"]) == (["10.9.9.9"] * 2 + [PUBLIC], None)
-    with pytest.raises(InputError, match=r"^HTTPS_PROXY must look like http://HOST:PORT; [^@]*$"):
-        Network({"HTTPS_PROXY": "socks5://ann:secret@host"})
+
+
+def test_a_proxy_that_cannot_be_used_is_not_gone_round(gateway, host):
+    network = Injected({"far.example": [PUBLIC]}, host(), HTTPS_PROXY="socks5://ann:password@host")
+    reply = connecting(gateway(PERMIT_ALL, network), "far.example")
+    assert "HTTPS_PROXY must look like http://HOST:PORT" in reply
+    assert ("password" in reply, network.dialled) == (False, [])
 
 
 def test_a_chunked_body_over_the_limit_is_refused(gateway, host):
