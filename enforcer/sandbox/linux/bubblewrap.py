@@ -28,7 +28,7 @@ _FLAGS = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
     *("--die-with-parent", "--cap-drop", "ALL", "--chdir", "/"),
 )
-_PRIVATE = {"scratch": "--tmpfs", "devices": "--dev", "processes": "--proc"}
+_PRIVATE = {"scratch": "--tmpfs", "own": "--tmpfs", "devices": "--dev", "processes": "--proc"}
 _FROM_HOST = ("--ro-bind", "--bind")
 _ARGUMENTS, _INFO, _FILES = 3, 4, 5
 # The supervisor supplies the content of those that are empty here, when they are opened.
@@ -70,7 +70,7 @@ def arguments(layout: Layout, links: dict[str, str], directory: str, is_tool: bo
     words += [] if around(directory) in _FROM_HOST else ["--dir", directory]
     words += ["--dev-bind", terminal, "/dev/console"] if terminal else []  # So that `ttyname` finds it.
     for number, path in enumerate(_OWN_FILES, _FILES):
-        words += ["--file", str(number), path]
+        words += ["--perms", "0644", "--file", str(number), path]
     return [*words, "--remount-ro", "/"]
 
 

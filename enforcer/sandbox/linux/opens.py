@@ -96,7 +96,7 @@ def _open(call: Call, found: Found, flags: int) -> int | Attempt:
         return _open_again(call, found, flags)
     if kind == stat.S_IFREG and not flags & _OTHER_THAN_READING:
         if path in (places.DENIALS, CERTIFICATE):
-            return _holding(call, sandbox.link.certificate if path == CERTIFICATE else sandbox.notices.recent())
+            _fill(call, descriptor, sandbox.link.certificate if path == CERTIFICATE else sandbox.notices.recent())
         if zone.free & READ:
             return reopened(call, descriptor, flags)
         operations = [OPEN]
@@ -155,10 +155,10 @@ def _as_asked(descriptor: int, flags: int) -> int:
     return descriptor
 
 
-def _holding(call: Call, text: bytes) -> int:
-    descriptor = call.keep(os.memfd_create("enforcer"))
-    os.pwrite(descriptor, text, 0)
-    return descriptor
+def _fill(call: Call, descriptor: int, text: bytes) -> None:
+    """It is never emptied first, since another process may be reading it."""
+    os.pwrite(file := reopened(call, descriptor, os.O_WRONLY), text, 0)
+    os.ftruncate(file, len(text))
 
 
 def _open_device(call: Call, found: Found, status: os.stat_result, flags: int) -> int:

@@ -237,7 +237,8 @@ def test_all_else_is_absent_and_the_system_is_read_only(each_box):
     box.write("../notes", SECRET)
     done = box.sh("""
         ls -A ~ /var; cat ~/.ssh/id ~/notes ../notes /etc/shadow /proc/keys
-        for path in /etc/passwd /usr/new /new /proc/sys/kernel/hostname /dev/new; do (: >> $path) && echo $path; done
+        for path in /etc/passwd /usr/new /new /proc/sys/kernel/hostname /dev/new /run/enforcer/{ca.pem,new}
+        do (: >> $path) && echo $path; done; cp /run/enforcer/ca.pem /tmp; grep -q CERTIFICATE /tmp/ca.pem || echo no
         chmod 666 /dev/null && echo device; grep ^Cap /proc/self/status | cut -f2 | sort -u
     """)
     assert done.stdout.split() == [f"{box.home}:", "project", "/var:", "tmp", "0" * 16]
