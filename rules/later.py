@@ -17,16 +17,25 @@ from rules.simplify import Simplified
 from rules.terms import leaves
 
 
-def _may_match(clause: p.Clause, event: Event) -> bool:
-    """False only if one of the clause's literals contradicts the event's inputs."""
+def _may_match(clause: p.Clause, event: Event, if_unknown: bool) -> bool:
+    """Whether the clause could match an allowed event with these inputs. It may test one that `event` does not have."""
     values = {}
     for literal in clause.body:
-        if isinstance(literal, p.Field) and literal.path[:1] == ("input",):
-            value = values[literal.value] = at_path(event.fields, literal.path)
-            if value is not None and isinstance(literal.value, p.Const) and key(value) != literal.value.key:
+        if isinstance(literal, p.Field) and literal.path == p.VERDICT:
+            if isinstance(literal.value, p.Const) and literal.value.key != "allow":
                 return False
-    patterns = ((values.get(item.value), item.pattern) for item in clause.body if isinstance(item, p.Matches))
-    return all(like(value, pattern) for value, pattern in patterns if isinstance(value, str))
+        elif isinstance(literal, p.Field) and literal.path[:1] == ("input",):
+            value = values[literal.value] = at_path(event.fields, literal.path)
+            if isinstance(literal.value, p.Const) and not (
+                if_unknown if value is None else key(value) == literal.value.key
+            ):
+                return False
+    tests = [
+        (values[item.value], item.pattern)
+        for item in clause.body
+        if isinstance(item, p.Matches) and item.value in values
+    ]
+    return all(like(value, pattern) if isinstance(value, str) else if_unknown for value, pattern in tests)
 
 
 class Later:
@@ -87,15 +96,17 @@ class Later:
         A budget that has admitted a request must not stop it half way for having counted it, or its neighbours.
         """
 
-        def counts_it(clause: p.Clause) -> bool:
+        def counts_it(clauses: list[p.Clause]) -> bool:
+            is_budget = any(isinstance(literal, p.Aggregate) for clause in clauses for literal in clause.body)
             return any(
                 isinstance(literal, p.Previous)
                 or (isinstance(literal, p.Since) and not literal.negated)  # Any event at all changes these two.
-                or (isinstance(literal, p.Happened) and literal.action in kin and _may_match(clause, event))
+                or (isinstance(literal, p.Happened) and literal.action in kin and _may_match(clause, event, is_budget))
+                for clause in clauses
                 for literal in clause.body
             )
 
-        counting = [name for name, clauses in self._leaves_on(event.action).items() if any(map(counts_it, clauses))]
+        counting = [name for name, clauses in self._leaves_on(event.action).items() if counts_it(clauses)]
         return {name: self._monitor.evaluator.holds(event, name) for name in counting}
 
     def can_change(self, action: Entity, settled: dict[str, bool]) -> bool:

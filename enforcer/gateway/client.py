@@ -58,21 +58,22 @@ class Client:
         except Exception as error:
             self._gateway.say(self._gate.mask(f"the gateway dropped a connection: {error!r}"))
         finally:
+            if self._watch:
+                self._watch.cancel()
             self._hang_up()
             stream.close()
 
     def _watch_for_silence(self, task: "asyncio.Task[None]", written: int) -> None:
         """A client that has only closed its sending half looks the same as one that has gone."""
         self._stream.on_end = None
-        if written == self._stream.written:
+        now = self._stream.written + (self._upstream.stream.written if self._upstream else 0)
+        if written == now:
             task.cancel()
         else:
             loop = asyncio.get_running_loop()
-            self._watch = loop.call_later(_GRACE_SECONDS, self._watch_for_silence, task, self._stream.written)
+            self._watch = loop.call_later(_GRACE_SECONDS, self._watch_for_silence, task, now)
 
     def _hang_up(self) -> None:
-        if self._watch:
-            self._watch.cancel()
         if self._upstream:
             self._upstream.stream.close()
 

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from enforcer.config.routes import Egress, Route, Secret
 from enforcer.gateway.refusals import Blocked
+from enforcer.gateway.scrubbing import telling
 from enforcer.gateway.targets import Origin
 from ingest.errors import InputError
 
@@ -55,6 +56,11 @@ class Credential(Struct):
     value: str
     placeholder: str
 
+    @property
+    def secrets(self) -> list[str]:
+        """Some services take their key as the user's name, and others as the password."""
+        return [self.value, *(telling(*self.value.split(":", 1)) if self.how.placement == "basic_auth" else ())]
+
     def attach(self, request: Outgoing) -> None:
         how, expected = self.how, self.placeholder.encode()
         if how.placement == "query_param":
@@ -62,7 +68,8 @@ class Credential(Struct):
             ours = [pair for pair in pairs if unquote_to_bytes(pair.partition(b"=")[0]) == name]
             given, place = [unquote_to_bytes(pair.partition(b"=")[2]) for pair in ours], f"the parameter `{how.param}`"
             added = f"{quote(name, safe='')}={quote(self.value, safe='')}".encode()
-            request.query = b"?" + b"&".join([*(pair for pair in pairs if pair not in ours), added])
+            others = (pair for pair in pairs if unquote_to_bytes(pair.partition(b"=")[0]) != name)
+            request.query = b"?" + b"&".join([*others, added])
         elif how.placement == "basic_auth":
             given, place = [*map(_password, request.remove(b"authorization"))], "the password of Basic authentication"
             request.headers.append((b"Authorization", b"Basic " + base64.b64encode(self.value.encode())))
@@ -113,8 +120,7 @@ class Credentials:
             } | self.variables
 
     def known(self) -> list[str]:
-        profiles = (credential for _, credential in self._routes if not isinstance(credential, Credential))
-        return [*self.values.values(), *(secret for profile in profiles for secret in profile.secrets)]
+        return [secret for _, credential in self._routes for secret in credential.secrets]
 
     def for_request(self, to: Origin, path: str) -> "Credential | Profile | None":
         for route, credential in self._routes:
@@ -125,12 +131,8 @@ class Credentials:
     def echoable(self, to: Origin) -> frozenset[bytes]:
         """The secrets that this host has been or may be sent, on any path."""
         reaching = (found for route, found in self._routes if any(d.has_origin(*to) for d in route.destinations))
-        values = [found.value for found in reaching if isinstance(found, Credential)]
-        basic = [
-            found for _, found in self._routes if isinstance(found, Credential) and found.how.placement == "basic_auth"
-        ]
-        values += [found.value.partition(":")[2] for found in basic if found.value in values]
-        return frozenset(form for value in values if value for form in spellings(value))
+        values = [value for found in reaching if isinstance(found, Credential) for value in found.secrets]
+        return frozenset(form for value in values for form in spellings(value))
 
 
 def _profile(name: str, where: str, environment: Mapping[str, str]) -> "Profile":

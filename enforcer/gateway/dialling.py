@@ -58,18 +58,19 @@ class Dialler(Struct):
         problem = "it has no address"
         # A proxy picks the address itself, so it is asked once, and only if every address would be allowed.
         for group in [found] if proxy else [[address] for address in found]:
-            permits = [await gate.ask(CONNECT, named | addresses.inputs_of(address), lasts=True) for address in group]
-            gate.review([by_name])  # The history may have moved on during the query.
-            reported, failure = permits or [by_name], None
+            permits: list[Permit] = []
+            failure: str | None = "it was given up before it was open"
             try:
-                stream = await self._open(to, group, proxy, is_tunnel)
-            except (OSError, Malformed) as error:
-                failure = problem = cause(error) if not proxy else f"the operator's proxy failed: {cause(error)}"
-            finally:
-                for permit in reported:
-                    gate.end(permit, None, failure)
-            if failure is None:
+                for address in group:
+                    permits.append(await gate.ask(CONNECT, named | addresses.inputs_of(address), lasts=True))
+                gate.review([by_name])  # The history may have moved on during the query.
+                stream, failure = await self._open(to, group, proxy, is_tunnel), None
                 return Upstream(to, stream, [by_name, *permits], None if is_tunnel else proxy)
+            except (OSError, Malformed) as error:
+                failure = problem = f"the operator's proxy failed: {cause(error)}" if proxy else cause(error)
+            finally:
+                for permit in permits if group else [by_name]:
+                    gate.end(permit, None, failure)
         raise Refusal(502, f"cannot connect to {to.spelt()}: {problem}")
 
     async def _open(self, to: Origin, group: list[str], proxy: Proxy | None, is_tunnel: bool) -> Stream:

@@ -13,6 +13,7 @@ from enforcer.gateway.authority import Authority
 from enforcer.gateway.credentials import BLOCKED, Credential, Credentials, Outgoing, spellings
 from enforcer.gateway.dialling import Dialler, Upstream, cause
 from enforcer.gateway.gate import REQUEST, Gate, Permit
+from enforcer.gateway.network import Proxy
 from enforcer.gateway.refusals import MARKER, Blocked, Malformed, Refusal
 from enforcer.gateway.scrubbing import Scrubber
 from enforcer.gateway.spooling import Spool, Spools
@@ -55,6 +56,8 @@ class Exchange:
         self._spool: Spool | None = None
         self._sent = -1
         """How much of the body has been passed on, once the head has."""
+        self._is_delivered = False
+        """Until it is, the host would take the next request for more of this one's body."""
         self._reviewed = 0
         self._permits: list[Permit] = []
         self._upload: asyncio.Task[None] | None = None
@@ -85,9 +88,11 @@ class Exchange:
         if self._spool:
             self._spool.close()
 
-    def _attach_credential(self) -> None:
+    def _attach_credential(self, relay: Proxy | None) -> None:
         request, credential = self._request, self._credential
-        if self._secrets:  # A reply must be readable to be scrubbed.
+        if relay:  # Its error pages may quote the request.
+            self._secrets = self._secrets.union(*map(spellings, relay.secrets))
+        if self._secrets or credential:  # A reply must be readable to be scrubbed.
             request.remove(b"accept-encoding")
             request.remove(b"sec-websocket-extensions")
             request.headers.append((b"Accept-Encoding", b"identity"))
@@ -116,7 +121,7 @@ class Exchange:
         inputs: dict[str, Any] = {"host": request.origin.host, "port": request.origin.port, "method": request.method}
         inputs |= {"path": request.path, "body_bytes": self._length, "intercepted": self._is_secure}
         try:
-            self._attach_credential()
+            self._attach_credential(upstream.relay)
         except Blocked as error:
             raise gate.refuse(REQUEST, inputs, str(error), CREDENTIAL_GATE) from None
         gate.review(upstream.permits)
@@ -140,7 +145,7 @@ class Exchange:
             if self._upload and not self._upload.done():
                 self._upload.cancel()
                 await asyncio.wait([self._upload])
-        return is_kept and self._sent == self._length
+        return is_kept and self._is_delivered
 
     def _failure(self, error: BaseException) -> Refusal:
         text = f"{self._request.origin.spelt()} failed: {cause(error)}".encode(errors="replace")
@@ -163,6 +168,7 @@ class Exchange:
             await server.write(
                 wire.head_bytes(b"%b %b HTTP/1.1" % (request.method.encode(), target), headers) + self._in_hand
             )
+            self._is_delivered = not is_streamed
             if is_streamed:
                 self._upload = asyncio.create_task(self._send_body(server))
             reply = await self._reply_head(server)
@@ -190,6 +196,7 @@ class Exchange:
                     await server.write(data)
                 except OSError:  # It may have answered early, and that answer is still to be read.
                     return
+                self._is_delivered = self._sent == self._length
         except (Refusal, Malformed, OSError):
             server.abort()
             raise

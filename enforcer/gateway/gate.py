@@ -60,7 +60,11 @@ class Gate(Struct):
             raise self._refusal(request, decision, *([(b"Retry-After", b"%d" % seconds)] if seconds else []))
         permit = Permit(request, standing, point.take(decision.request_id))
         if self.synced:
-            await self._durable()
+            try:
+                await self._durable()
+            except BaseException:
+                self.end(permit, None, "it was given up before it was on the disk")
+                raise
         return permit
 
     def refuse(self, action: str, inputs: dict[str, Any], why: str, gate: str = denials.FLOOR) -> Refusal:

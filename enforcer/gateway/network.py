@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from enforcer.gateway.addresses import is_address
 from enforcer.gateway.refusals import Refusal
+from enforcer.gateway.scrubbing import telling
 from enforcer.gateway.targets import Origin
 
 _DIAL_SECONDS = 10
@@ -38,7 +39,7 @@ def _proxy(environment: Mapping[str, str], name: str) -> Proxy | str | None:
         return Proxy(at, [], [])
     password = unquote(parts.password or "")
     basic = base64.b64encode(f"{unquote(parts.username)}:{password}".encode())
-    return Proxy(at, [(b"Proxy-Authorization", b"Basic " + basic)], [password, basic.decode()])
+    return Proxy(at, [(b"Proxy-Authorization", b"Basic " + basic)], [basic.decode(), *telling(password)])
 
 
 def is_local(host: str) -> bool:

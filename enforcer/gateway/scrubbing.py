@@ -6,7 +6,13 @@ from functools import lru_cache
 
 MASK = b"[REDACTED]"
 
+_MIN_PART_CHARS = 8
 _TOKEN = (string.ascii_letters + string.digits + "-._~+/=%\\:").encode()
+
+
+def telling(*parts: str) -> list[str]:
+    """Those parts of a secret that are too long to be ordinary text, or a dummy such as `X`."""
+    return [part for part in parts if len(part) >= _MIN_PART_CHARS]
 
 
 @lru_cache(64)

@@ -122,6 +122,8 @@ class Stream:
     async def secure(self, context: ssl.SSLContext, host: str | None = None) -> None:
         """As the client of `host`, or with none as the server."""
         self.pause()
+        if self.buffer or self.ended:  # It would be taken for what came over TLS.
+            raise ConnectionError("it spoke, or hung up, before the TLS handshake")
         self._socket = secured = context.wrap_socket(
             self._socket, server_side=host is None, server_hostname=host, do_handshake_on_connect=False
         )

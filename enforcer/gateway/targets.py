@@ -13,6 +13,7 @@ _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _URL = re.compile(rb"(?i:(https?))://([^/?#]*)(.*)", re.DOTALL)
 _PLAIN_PATH = re.compile(rb"(?:/(?!\.)[A-Za-z0-9._~!$&'()*+,;=:@-]*)+")
 _TO_RESPELL = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~!$&'()*+,;=:@/\[\]-]")
+_HIDDEN_PARENT = re.compile(rb"(?:/|%2F|%5C)\.\.(?:$|[/;]|%2F|%5C|%3B)")
 _UNRESERVED = re.compile(rb"[A-Za-z0-9._~-]")
 
 
@@ -74,4 +75,6 @@ def canonical(target: bytes) -> tuple[str, bytes]:
             elif segment != b".":
                 kept.append(segment)
         path = b"/" + b"/".join(kept + [b""] * (segments[-1] in (b".", b"..")))
+        if _HIDDEN_PARENT.search(path):
+            raise Malformed("its path has a `..` that some servers would follow and others would not")
     return path.decode(), mark + query

@@ -72,6 +72,9 @@ async def relay(client: Stream, server: Stream, review: Callable[[], None], scru
             await down
         else:
             up.result()
+            down.cancel()
+            await asyncio.wait([down])
+            await server.finish()  # The client's last words may still be on their way.
     finally:
         for task in (down, up):
             task.cancel()

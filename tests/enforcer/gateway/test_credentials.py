@@ -73,6 +73,12 @@ def test_each_placement_swaps_the_placeholder_and_no_echo_or_log_has_the_secret(
     assert "s3cret" not in gateway.server.said
 
 
+def test_a_key_that_is_given_as_the_users_name_is_scrubbed_and_its_dummy_password_is_not(proxy, host):
+    site = host(lambda handler: say(handler, b"XML: bad key sk_live_0123456789"))
+    gateway = proxy(PERMIT_ALL, route(site, 'secret.placement = "basic_auth"'), KEY="sk_live_0123456789:X")
+    assert gateway.fetch(site, Authorization=basic(f":{gateway.variables['KEY']}")).body == b"XML: bad key [REDACTED]"
+
+
 def test_a_secret_is_not_sent_without_its_placeholder_or_in_the_clear(proxy, host):
     site, plain = host(lambda handler: say(handler, gzip.compress(b"x"), Content_Encoding="gzip")), host(secure=False)
     gateway = proxy(PERMIT_ALL, route(site) + route(plain, label="b"), KEY=SECRET)

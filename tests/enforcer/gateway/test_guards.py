@@ -61,7 +61,7 @@ def test_the_operators_proxy_is_used_and_is_no_way_round_the_guard(gateway, host
 
     def relay(handler):
         if handler.command != "CONNECT":
-            return say(handler, b"relayed")
+            return say(handler, b"relayed for " + handler.headers["Proxy-Authorization"].encode())
         handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
         with socket.create_connection(("127.0.0.1", site.port)) as far:
             ends = {far: handler.connection, handler.connection: far}
@@ -74,7 +74,7 @@ def test_the_operators_proxy_is_used_and_is_no_way_round_the_guard(gateway, host
     network = Injected(names, corporate, HTTPS_PROXY=url, http_proxy=url, NO_PROXY=".near.example")
     proxy = gateway(PERMIT_ALL, network)
     assert proxy.fetch(site).body == b"ok"
-    assert proxy.raw("GET http://far.example/a HTTP/1.0").endswith("relayed")
+    assert proxy.raw("GET http://far.example/a HTTP/1.0").endswith("relayed for Basic [REDACTED]")
     assert "reach-floor" in connecting(proxy, "inside.example")
     assert "200" in connecting(proxy, "a.near.example")
     assert [(seen.target, seen.headers["Proxy-Authorization"]) for seen in corporate.seen] == [

@@ -1,7 +1,9 @@
 """What the gateway decides, records, sends on and refuses."""
 
+import asyncio
 import json
 import socket
+import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +11,7 @@ import pytest
 
 from enforcer.gateway.authority import Authority
 from enforcer.gateway.refusals import Malformed
+from enforcer.gateway.stream import Stream
 from enforcer.gateway.targets import canonical, origin
 from tests.box import PERMIT_ALL, forbid
 from tests.hosts import HOST, Proxy, exchanged, say
@@ -46,11 +49,19 @@ def test_a_kept_connection_is_decided_once_and_each_request_on_its_canonical_pat
     ("target", "path"),
     [
         *(("/a/../..", "/"), ("/a/b/..", "/a/"), ("/a/.", "/a/"), ("//a//", "//a//"), ("/.a/..b", "/.a/..b")),
-        *(("/%7e%2f%41", "/~%2FA"), ("/a\\..\\b", "/a%5C..%5Cb"), ("/é", "/%C3%A9"), ("/%252e%252e/", "/%252e%252e/")),
+        *(("/%7e%2f%41", "/~%2FA"), ("/a\\b", "/a%5Cb"), ("/é", "/%C3%A9"), ("/%252e%252e/", "/%252e%252e/")),
     ],
 )
 def test_a_path_has_one_spelling(target, path):
     assert canonical(target.encode())[0] == canonical(path.encode())[0] == path
+
+
+@pytest.mark.parametrize(
+    "target", [b"/a/..%2fb", b"/a%2F../b", b"/a\\..\\b", b"/a/..;/b", b"/a/%2e%2e%5cb", b"/%zz", b"/#"]
+)
+def test_a_path_that_servers_would_read_differently_is_refused(target):
+    with pytest.raises(Malformed):
+        canonical(target)
 
 
 def test_a_host_has_one_spelling():
@@ -213,3 +224,14 @@ def test_a_host_that_closes_a_kept_connection_is_dialled_again(proxy, host):
         run("replay", "--recorded-policy", "--state", gateway.server.state, "--format", "json").stdout
     )
     assert [found["action"].count("connect") for found in replayed["verdicts"]] == [1, 1, 0] * 2
+
+
+def test_what_a_host_says_before_its_handshake_is_not_taken_for_its_reply():
+    async def attempt(near, far):
+        far.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        await (stream := Stream(near)).more()
+        await stream.secure(ssl.create_default_context(), HOST)
+
+    near, far = socket.socketpair()
+    with near, far, pytest.raises(ConnectionError, match="before the TLS handshake"):
+        asyncio.run(attempt(near, far))

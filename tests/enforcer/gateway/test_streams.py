@@ -4,7 +4,9 @@ import contextlib
 import re
 import signal
 import threading
+import time
 from pathlib import Path
+from socket import SHUT_WR
 
 import pytest
 import websockets.sync.client
@@ -226,3 +228,61 @@ def test_a_websocket_is_no_way_round_a_later_taint_or_policy(proxy, chat, change
         row["cause"] for row in sql(gateway.server.state, "FROM decisions WHERE channel = 'network' ORDER BY seq")
     ]
     assert causes == ["permitted"] * 3 + ["revoked"]
+
+
+LOCKOUTS = {
+    "http:request": 'formerly within 1h Box::Action::"http:request"::request{ verdict: "deny" }',
+    "net:connect": 'formerly within 1h Box::Action::"http:request"::request{ input.path like "/customers/*" }',
+}
+
+
+@pytest.mark.parametrize("action", LOCKOUTS)
+def test_a_taint_from_another_request_ends_a_websocket(proxy, host, chat, action):
+    private = forbid("private", "http:request", 'context.input.path like "/customers/*"')
+    gateway = proxy(PERMIT_ALL + private + forbid("lockout", action, temporal=LOCKOUTS[action]))
+    with talking(gateway, chat) as socket:
+        assert gateway.fetch(host(), "/customers/a").status == 403
+        socket.send("after")
+        with pytest.raises(ConnectionClosed):
+            socket.recv(60)
+    assert chat.heard == []
+
+
+def test_what_a_websockets_client_sent_before_closing_arrives_at_a_slow_host(proxy, host):
+    sizes = []
+
+    def slowly(handler):
+        handler.wfile.write(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+        size = 0
+        with contextlib.suppress(OSError):
+            while data := handler.rfile.read1(32768):
+                size += len(data)
+                handler.wfile.write(b"\x89\x00")
+                time.sleep(0.005)
+        sizes.append(size)
+
+    gateway, site = proxy(PERMIT_ALL), host(slowly, secure=False)
+    with gateway.connect() as connection:
+        upgrade = f"Connection: Upgrade\r\nUpgrade: websocket\r\nProxy-Authorization: {gateway.credentials}\r\n"
+        connection.sendall(f"GET {site.url}/ HTTP/1.1\r\nHost: {site.authority}\r\n{upgrade}\r\n".encode())
+        assert b" 101 " in connection.recv(999)
+        connection.sendall(bytes(2 << 20))
+        connection.shutdown(SHUT_WR)
+        assert eventually(lambda: sizes) == [2 << 20]
+
+
+def test_a_connection_whose_upload_was_answered_early_is_not_used_again(proxy, host):
+    def early(handler):
+        time.sleep(0.2)  # Until the buffers between are full.
+        say(handler)
+        bodies.append(handler.rfile.read(int(handler.headers["Content-Length"] or 0)))
+
+    bodies, gateway, site = [], proxy(PERMIT_ALL), host(early, secure=False, reads=False)
+    head = f"HTTP/1.1\r\nHost: {site.authority}\r\nProxy-Authorization: {gateway.credentials}\r\n"
+    sizes = range(3_900_000, 4_500_000, 75_000)  # For one of them, only the last piece does not fit.
+    for size in sizes:
+        with gateway.connect() as connection:
+            first = f"PUT {site.url}/ {head}Content-Length: {size}\r\n\r\n{'a' * size}"
+            exchanged(connection, f"{first}GET {site.url}/second {head}Connection: close\r\n\r\n")
+    eventually(lambda: len(bodies) == len(site.seen) >= len(sizes))
+    assert not any(b"second" in body for body in bodies)
