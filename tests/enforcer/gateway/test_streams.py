@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from pathlib import Path
-from socket import SHUT_WR
+from socket import SHUT_WR, SO_RCVBUF, SO_SNDBUF, SOL_SOCKET
 
 import pytest
 import websockets.sync.client
@@ -14,7 +14,7 @@ import websockets.sync.server
 from websockets.exceptions import ConnectionClosed
 
 from tests.box import PERMIT_ALL, forbid
-from tests.hosts import AUTHORITY, HOST, exchanged, say
+from tests.hosts import AUTHORITY, HOST, PUBLIC, Injected, exchanged, say
 from tests.support import eventually, read, sql
 
 TAINTED = 'formerly within 1d Box::Action::"fs:read"::response{ input.path like "*/customers/*" }'
@@ -271,18 +271,27 @@ def test_what_a_websockets_client_sent_before_closing_arrives_at_a_slow_host(pro
         assert eventually(lambda: sizes) == [2 << 20]
 
 
-def test_a_connection_whose_upload_was_answered_early_is_not_used_again(proxy, host):
-    def early(handler):
-        time.sleep(0.2)  # Until the buffers between are full.
-        say(handler)
-        bodies.append(handler.rfile.read(int(handler.headers["Content-Length"] or 0)))
+def test_a_connection_whose_upload_was_answered_early_is_not_used_again(gateway, host):
+    class Narrow(Injected):
+        async def dial(self, address, port):
+            (connection := await super().dial(address, port)).setsockopt(SOL_SOCKET, SO_SNDBUF, 4096)
+            return connection
 
-    bodies, gateway, site = [], proxy(PERMIT_ALL), host(early, secure=False, reads=False)
-    head = f"HTTP/1.1\r\nHost: {site.authority}\r\nProxy-Authorization: {gateway.credentials}\r\n"
-    sizes = range(3_900_000, 4_500_000, 75_000)  # For one of them, only the last piece does not fit.
-    for size in sizes:
-        with gateway.connect() as connection:
-            first = f"PUT {site.url}/ {head}Content-Length: {size}\r\n\r\n{'a' * size}"
-            exchanged(connection, f"{first}GET {site.url}/second {head}Connection: close\r\n\r\n")
-    eventually(lambda: len(bodies) == len(site.seen) >= len(sizes))
-    assert not any(b"second" in body for body in bodies)
+    def early(handler):
+        say(handler, b"")
+        assert answered.wait(60)
+        rest.append(handler.rfile.read())
+
+    rest, answered, site = [], threading.Event(), host(early, "a.example", secure=False, reads=False)
+    site.socket.setsockopt(SOL_SOCKET, SO_RCVBUF, 4096)
+    proxy = gateway(PERMIT_ALL, Narrow({site.name: [PUBLIC]}, site))
+    head = f"HTTP/1.1\r\nHost: {site.authority}\r\nProxy-Authorization: {proxy.credentials}\r\n"
+    with proxy.connect() as connection:
+        # A spooled body of this size is sent as one piece, which does not fit.
+        first = f"PUT {site.url}/ {head}Transfer-Encoding: chunked\r\n\r\n30000\r\n{'a' * 0x30000}\r\n0\r\n\r\n"
+        connection.sendall(f"{first}GET {site.url}/second {head}\r\n".encode())
+        assert connection.recv(999).startswith(b"HTTP/1.1 200")
+        answered.set()
+        connection.settimeout(10)
+        assert connection.recv(999) == b""
+    assert set(eventually(lambda: rest)[0]) == {ord("a")}
