@@ -150,8 +150,10 @@ def test_calls_fail_as_they_would_outside(box):
         calls = [os.mkdir, os.rmdir, os.unlink, os.mkfifo, os.utime, lambda name: os.chmod(name, 0o700)]
         calls += [lambda name: os.truncate(name, 0), lambda name: os.symlink("a", name)]
         calls += [lambda name, flag=flag: os.close(os.open(name, flag)) for flag in flags]
+        onto_its_parent = None
         for other in ("new", "dir/file", "empty"):
             calls += [lambda name, to=other: os.rename(name, to), lambda name, of=other: os.rename(of, name)]
+            onto_its_parent = calls[-1] if other == "dir/file" else onto_its_parent
         calls += [lambda name: os.link(name, "new"), lambda name: os.link("dir/file", name)]
 
         def lay_out():
@@ -162,6 +164,8 @@ def test_calls_fail_as_they_would_outside(box):
         top = os.getcwd()
         lay_out()
         for (number, call), name in itertools.product(enumerate(calls), names):
+            if name == "dir/" and call is onto_its_parent:
+                continue  # Two errors apply, and kernels differ on which comes first.
             try:
                 call(name)
             except OSError as error:
