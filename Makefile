@@ -29,7 +29,7 @@ $(CODEX): | $(READY)
 	npm install --silent --prefix .venv/codex @openai/codex@0.177.3
 
 test: install $(CODEX)
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
