@@ -43,7 +43,9 @@ class Dropped(Exception):
 
 
 class Exchange:
-    def __init__(self, gateway: Gateway, gate: Gate, client: Stream, head: Head, request: Outgoing, is_secure: bool):
+    def __init__(
+        self, gateway: Gateway, gate: Gate, client: Stream, head: Head, request: Outgoing, is_secure: bool
+    ) -> None:
         self._gateway, self._gate, self._client = gateway, gate, client
         self._head, self._request, self._is_secure = head, request, is_secure
         self._length = head.framing(0)
