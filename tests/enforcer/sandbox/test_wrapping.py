@@ -70,11 +70,13 @@ def test_terminal_resize_suspension_and_ctrl_c(each_box):
     each_box.write(
         "agent.py",
         """
-        import os, signal
+        import os, select, signal
         signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"size %d\\n" % os.get_terminal_size().columns))
         print("on", os.ttyname(0), file=open("/dev/tty", "w"), flush=True)
         while True:
             try:
+                while not select.select([0], [], [], 0.05)[0]:  # Python misses a signal that comes just before a read.
+                    pass
                 print("got", input().upper(), open("agent.py").readable())
             except KeyboardInterrupt:
                 print("caught")
