@@ -11,7 +11,7 @@ from msgspec import Struct
 from enforcer.config.routes import Egress
 from ingest.event import Channel
 
-VERSION = 1
+VERSION = 2
 GREETING = b'{"type":"Attach"'
 RELEASED = b'["Released"'
 
@@ -58,6 +58,8 @@ class Step(Struct, array_like=True, gc=False):
     input: dict[str, Any]
     output: dict[str, Any] | None
     """The outcome if all goes well. With None, the request has no outcome of its own."""
+    admitted: bool = False
+    """Whether it needs no `permit`."""
 
 
 class Ask(Struct, tag=True, array_like=True, gc=False):

@@ -22,8 +22,9 @@ from ingest.errors import InputError, StateError
 from ingest.event import SECOND
 from ingest.requests import Outcome, Request
 from ingest.tools import table
-from ingest.tools.call import Machine, ToolCall, ToolOutcome
+from ingest.tools.call import ToolCall, ToolOutcome
 from ingest.tools.loose_json import encode
+from ingest.tools.machine import Machine
 from rules.monitor import ENGINES
 
 Text: TypeAlias = str | os.PathLike[str]

@@ -32,6 +32,16 @@ _COMMAND = "command: String, program: String, arg1?: String, arg2?: String, arg_
 # What a sandbox can tell and Box's events do not.
 _ADDED = "workspace_path?: String, tool?: String"
 _ADDED_TO_COMMANDS = f"args?: Set<String>, interpreter?: String, unexpanded?: Bool, {_ADDED}"
+FILE_FACTS = {
+    "real_path": "String",
+    "replaced": "Bool",
+    "scratch": "Bool",
+    "created": "Bool",
+    "tracked": "Bool",
+    "git_keys": "Set<String>",
+}
+"""What tells one deed from another. A Bool is true or absent. A schema that lacks these does not get them."""
+_ADDED_TO_FILES = ", ".join([_ADDED, *(f"{name}?: {kind}" for name, kind in FILE_FACTS.items())])
 
 
 _UTILITIES = (
@@ -79,7 +89,7 @@ def _mcp_target(call: Any) -> str:
 VERBS = {
     **{
         f"fs:{name}": Verb(
-            f"path: String, operation: Fs{name.title()}Operation, program_path?: String, {_ADDED}",
+            f"path: String, operation: Fs{name.title()}Operation, program_path?: String, {_ADDED_TO_FILES}",
             "result: FsResponseResult",
             itemgetter("path"),
         )

@@ -109,7 +109,7 @@ class Calls:
         for effect, following in zip(effects, [*effects[1:], None], strict=True):
             request = Request(effect.action, self.mask(effect.input), session=session, channel=channel)
             decision, found = yield from self._ask(
-                request, False, earlier, "" if "arguments" in effect.input else detail
+                request, effect.is_admitted, earlier, "" if "arguments" in effect.input else detail
             )
             call = call or Call(decision)
             if found is None:

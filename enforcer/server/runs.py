@@ -208,7 +208,7 @@ class Run:
             request = self._request(step, ask.channel, line)
             if len(line) > MAX_REQUEST_BYTES:
                 return _denied(index, point.refuse(request, point.stamp(), "invalid_request", TOO_LARGE))
-            decision = yield from self._holds.decide(request, ask.admitted, earlier, detail, waited)
+            decision = yield from self._holds.decide(request, ask.admitted or step.admitted, earlier, detail, waited)
             if decision.verdict != "allow":
                 self._end(allowed, None, "a later request of the same operation was denied")
                 return _denied(index, decision)

@@ -20,7 +20,8 @@ from ingest.errors import InputError
 from ingest.event import Channel
 from ingest.text import printable
 from ingest.tools import table
-from ingest.tools.call import Effect, Ending, Machine, NotUnderstood, ToolCall
+from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
+from ingest.tools.machine import Machine
 
 if TYPE_CHECKING:
     from enforcer.protect.guards import Protection

@@ -1,6 +1,5 @@
 """`enforcer init`: `survey` looks at the project and the machine, and `config_text` and `policy_text` write it down."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -9,9 +8,11 @@ from enforcer.config.locating import ADOPTED, CONFIG, POLICY
 from enforcer.git import git
 from enforcer.sandbox import places
 from enforcer.saying import say
-from enforcer.starter.config_text import LAUNCHER, config_text
+from enforcer.starter.config_text import config_text
+from enforcer.starter.harness import prepare_home
 from enforcer.starter.policy_text import policy_text
 from enforcer.starter.survey import Survey, survey
+from enforcer.starter.toolchains import prepare_new_home
 from ingest.errors import InputError
 from ingest.paths import spelt, within
 from ingest.text import quote, shorten
@@ -35,24 +36,6 @@ def _keep_out_of_git() -> bool:
     return True
 
 
-def _make_home(found: Survey, offline: bool) -> None:
-    """Cargo must be able to write in its home. One that cannot download gets the operator's crates to read."""
-    os.makedirs(found.agent_home, mode=0o700)
-    for part in (".cargo/registry", ".cargo/git") if offline else ():
-        if (crates := os.path.realpath(os.path.join(found.home, part))) in found.reads:
-            Path(found.agent_home, ".cargo").mkdir(exist_ok=True)
-            Path(found.agent_home, part).symlink_to(crates)
-
-
-def _point_pi_at_the_alias(found: Survey) -> None:
-    launcher = Path(found.agent_home, LAUNCHER)
-    if not os.path.lexists(launcher.parent):  # One that exists may hold links of the agent's.
-        launcher.with_name("agent").mkdir(parents=True)
-        launcher.write_text('#!/usr/bin/env bash\nexec bash "$@"\n')
-        launcher.chmod(0o700)
-        Path(launcher.parent, "agent/settings.json").write_text(json.dumps({"shellPath": str(launcher)}))
-
-
 def _advice(found: Survey, in_git: bool, run: str) -> list[str]:
     lines = [f"wrote {CONFIG} and {POLICY}; read them, and change what you like"]
     if in_git:
@@ -61,16 +44,10 @@ def _advice(found: Survey, in_git: bool, run: str) -> list[str]:
         lines.append(
             f"warning: git will not work in the sandbox, since {os.path.realpath(folder)} is outside this directory"
         )
-    if found.reads:
-        lines.append(f"granted to read: {', '.join(spelt(path, found.home) for path in found.reads)}")
-    if found.harness and not found.command:
-        lines.append(
-            f"`{found.harness.program}` is not on PATH, so {CONFIG} has no command; install it and use --force"
-        )
-    if found.harness and not found.keys:
-        names = " or ".join(model.variable for model in found.harness.models)
-        lines.append(f"{names} is not set, so the `[egress]` table in {CONFIG} is commented out")
-    return [*lines, f"start it with `{run}`" if found.command else f"try it with `{run} -- bash`"]
+    if found.toolchains.reads:
+        lines.append(f"granted to read: {', '.join(spelt(path, found.home) for path in found.toolchains.reads)}")
+    lines += [*found.toolchains.advice, *found.harness.advice]
+    return [*lines, f"start it with `{run}`" if found.harness.command else f"try it with `{run} -- bash`"]
 
 
 def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], force: bool, is_brokered: bool) -> None:
@@ -80,7 +57,7 @@ def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], fo
             raise InputError(f"--host {quote(shorten(host, 80))} is not a host; write api.example.com or *.example.com")
     if (taken := [name for name in (CONFIG, POLICY) if os.path.lexists(name)]) and not force:
         raise InputError(f"{taken[0]} exists already; --force replaces it")
-    found = survey(harness)
+    found = survey(harness, is_brokered)
     try:
         texts = {
             CONFIG: config_text(found, autonomy, is_brokered).encode(),
@@ -90,9 +67,9 @@ def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], fo
         raise InputError(f"a path here is not UTF-8, so {CONFIG} cannot hold it; rename it") from None
     os.makedirs(found.state, mode=0o700, exist_ok=True)
     if not os.path.lexists(found.agent_home):  # One that exists may hold links of the agent's.
-        _make_home(found, offline=not hosts)
-    if is_brokered and harness == "pi":
-        _point_pi_at_the_alias(found)
+        os.makedirs(found.agent_home, mode=0o700)
+        prepare_new_home(found.toolchains, found.home, found.agent_home, offline=not hosts)
+    prepare_home(found.harness, found.agent_home, is_brokered)
     for name, text in texts.items():
         Path(name).unlink(missing_ok=True)  # It may be a link, which must not be written through.
         Path(name).write_bytes(text)

@@ -7,11 +7,9 @@ from collections.abc import Iterable
 
 from enforcer.config.locating import POLICY
 from enforcer.sandbox.installations import outermost
-from enforcer.starter.survey import HARNESSES, Model, Survey
+from enforcer.starter.harness import SETTINGS
+from enforcer.starter.survey import Survey
 from ingest.paths import within
-
-LAUNCHER = ".pi/bash"
-"""pi takes only a path for its shell, and an alias's is new in each run. So this script in its home leads there."""
 
 _NOT_THE_PROJECTS = {".git", "node_modules", ".venv", "venv", "target"}
 
@@ -27,10 +25,7 @@ def _paths(paths: Iterable[str], home: str) -> str:
 
 def _egress(found: Survey) -> str:
     text = "\n# The agent gets a placeholder in the variable, and the gateway puts the real key in its place.\n"
-    for model in found.harness.models if found.harness else (Model("example", "api.example.com", "EXAMPLE_TOKEN"),):
-        lines = [f"[egress.{model.name}]", f'destinations = ["{model.host}"]', f'secret.ref = "env://{model.variable}"']
-        lines += [f'secret.header = "{model.header}"'] * (model.header != "Authorization")
-        text += "".join("# " * (model.variable not in found.keys) + f"{line}\n" for line in lines) + "\n"
+    text += found.harness.egress
     text += "# Hosts at private addresses are refused unless they are listed:\n"
     return text + '# [gateway]\n# private_hosts = ["wiki.corp"]\n'
 
@@ -42,21 +37,17 @@ def _guarded(found: Survey) -> tuple[list[str], list[str]]:
         folders[:] = sorted(set(folders) - _NOT_THE_PROJECTS)
         named = (name for name in sorted(names) if re.fullmatch(r"\.env(\..*)?", name))
         secrets += [f"{folder}/{name}" for name in named if not name.endswith((".example", ".sample", ".template"))]
-    settings = [".git/config", ".git/hooks", *(name for harness in HARNESSES.values() for name in harness.settings)]
+    settings = [".git/config", ".git/hooks", *SETTINGS]
     kept = [*(f"{found.workspace}/{name}" for name in settings), *filter(None, [found.hooks])]
     return [path for path in secrets if not re.search(r"[*?\[]", path)], [*filter(os.path.exists, kept)]
 
 
 def _for_a_broker(found: Survey, autonomy: str) -> str:
     home, workspace, (secrets, kept) = found.home, _paths([found.workspace], found.home), _guarded(found)
-    programs = [
-        *found.installation,
-        *([f"{found.agent_home}/{LAUNCHER}", "/usr/bin/env"] * (found.harness is HARNESSES["pi"])),
-    ]
     return f"""\
 # In a brokered run, the agent's own process has only these of the workspace, and can start only these programs.
-{"list" if found.harness else "metadata"} = {workspace}
-exec = {_paths(outermost(programs), home)}
+{"list" if found.harness.name else "metadata"} = {workspace}
+exec = {_paths(outermost(found.harness.programs), home)}
 
 # A host program such as git, once it is permitted, has these too. What it does there is NOT decided or recorded, so
 # the policy's rules on files do not bind it. Add any file that it must not have to `deny` or `unchanged`.
@@ -72,7 +63,8 @@ def config_text(found: Survey, autonomy: str, is_brokered: bool) -> str:
     # Otherwise `git status` tries to refresh the index.
     env = found.env | ({"GIT_OPTIONAL_LOCKS": "0"} if autonomy == "read" else {})
     variables = "".join(f"{name} = {_string(value)}\n" for name, value in env.items())
-    command = f"command = [{', '.join(map(_string, found.command))}]" if found.command else '# command = ["bash"]'
+    words = found.harness.command
+    command = f"command = [{', '.join(map(_string, words))}]" if words else '# command = ["bash"]'
     return f"""\
 # What the sandbox holds. What the agent may do in the workspace is for {POLICY} to say.
 name = {_string(found.name)}
@@ -91,7 +83,7 @@ workspace = {_string(found.workspace)}
 {variables}
 # These need no decision and leave no record. Besides them there are only the system's directories and a private /tmp.
 [agent.filesystem]
-read = {_paths([found.agent_home, *found.reads], found.home)}
+read = {_paths([found.agent_home, *found.toolchains.reads], found.home)}
 write = {_paths([found.agent_home], found.home)}
 # Other trees in which every access is decided:
 # governed = ["~/datasets"]

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from enforcer.config.locating import CONFIG, POLICY
 from enforcer.sandbox import places
-from enforcer.starter.survey import HARNESSES, Survey
+from enforcer.starter.harness import SETTINGS
+from enforcer.starter.survey import Survey
 from ingest.paths import spelt
 from ingest.text import quote
 
@@ -58,7 +59,7 @@ def _files(found: Survey, may_change: bool) -> list[str]:
         return [_under("path", workspace, home, f"*/{name}") for name in names]
 
     git = anywhere(*_GIT) + ([_is("path", found.hooks, home), _under("path", found.hooks, home)] if found.hooks else [])
-    settings = anywhere(*(name for harness in HARNESSES.values() for name in harness.settings))
+    settings = anywhere(*SETTINGS)
     outside = "can run commands outside the sandbox, so the operator changes them."
     return [
         _rule("permit", "project_read", "Read and list the project.", ["fs:read"], project),
@@ -87,7 +88,7 @@ def _commands(found: Survey, may_run: bool) -> list[str]:
     if may_run:
         system = [os.path.realpath(tree) for tree in ("/usr", "/bin", "/sbin", "/nix/store") if os.path.isdir(tree)]
         trees = [tree for tree in system if not tree.startswith("/usr/")]
-        paths = [*trees, *found.reads, found.workspace, found.agent_home, places.SCRATCH[0]]
+        paths = [*trees, *found.toolchains.reads, found.workspace, found.agent_home, places.SCRATCH[0]]
         note = "The system's programs, the toolchains', and those that the agent builds."
         return [
             _rule("permit", "utilities", "The shell, Python, and utilities such as cat and grep.", ["shell:exec"]),
@@ -114,9 +115,7 @@ def _network(id_: str, whose: str, hosts: Sequence[str]) -> list[str]:
 
 def policy_text(found: Survey, autonomy: str, hosts: Sequence[str]) -> str:
     rules = [*_files(found, autonomy != "read"), *_commands(found, autonomy in ("run", "network"))]
-    rules += (
-        _network("model", "the model's API", [model.host for model in found.harness.models]) if found.harness else []
-    )
+    rules += _network("model", "the model's API", found.harness.hosts) if found.harness.hosts else []
     rules += _network("hosts", "these hosts", hosts) if hosts else []
     note = "Tools that a hook or a framework reports. Inside `enforcer run`, what they do is decided too."
     rules.append(_rule("permit", "tools", note, ["tool:call"]))

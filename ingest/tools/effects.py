@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ingest.text import shorten
-from ingest.tools.call import Effect, Machine, NotUnderstood
+from ingest.tools.call import Effect, NotUnderstood
+from ingest.tools.machine import Machine
 from ingest.tools.programs import BUILTINS, Use
 from ingest.tools.words import Word
 from ingest.urls import canonical_path, is_address_in_disguise

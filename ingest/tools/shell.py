@@ -15,9 +15,10 @@ from tree_sitter import Node
 
 from ingest.text import shorten
 from ingest.tools import programs
-from ingest.tools.call import MAX_EFFECTS, Effect, Machine, NotUnderstood
+from ingest.tools.call import MAX_EFFECTS, Effect, NotUnderstood
 from ingest.tools.effects import on_file, on_host, on_program, on_url
 from ingest.tools.grammar import MAX_LINE_BYTES, Line
+from ingest.tools.machine import Machine
 from ingest.tools.words import Word, expanded
 from ingest.vocabulary import UTILITIES
 

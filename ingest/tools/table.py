@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ingest.tools.call import MAX_EFFECTS, Effect, Machine, NotUnderstood, ToolCall
+from ingest.tools.call import MAX_EFFECTS, Effect, NotUnderstood, ToolCall
 from ingest.tools.effects import on_file, on_url
 from ingest.tools.loose_json import canonical_json
+from ingest.tools.machine import Machine
 from ingest.tools.programs import Use
 
 Mapper: TypeAlias = Callable[[ToolCall, Machine], list[Effect]]

@@ -14,7 +14,8 @@ from enforcer.answers import PolicyError
 from ingest.errors import InputError
 from ingest.secrets import Scrubber
 from ingest.tools import typed
-from ingest.tools.call import Machine, ToolCall
+from ingest.tools.call import ToolCall
+from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from rules.monitor import Monitor
 from tests.benchmarks.measure import Result, in_turn

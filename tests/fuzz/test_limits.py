@@ -11,7 +11,8 @@ from ingest import text
 from ingest.errors import InputError
 from ingest.schema import LONG, STRING
 from ingest.secrets import MASK, Scrubber
-from ingest.tools.call import Machine, NotUnderstood, ToolCall
+from ingest.tools.call import NotUnderstood, ToolCall
+from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from ingest.tools.typed import declaration
 from tests.fuzz.samples import SAMPLES, each, read_as

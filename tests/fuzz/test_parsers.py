@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from enforcer.answers import PolicyError
 from enforcer.hooks import installing, payloads
 from ingest.errors import InputError, StateError
-from ingest.tools.call import Machine, NotUnderstood, ToolCall
+from ingest.tools.call import NotUnderstood, ToolCall
 from ingest.tools.loose_json import encode
+from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from tests.differential.seeds import ROUNDS, SEED
 from tests.fuzz.samples import HOOK, POLICY_FILES, SAMPLES, SETTINGS, read_as

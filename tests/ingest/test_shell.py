@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from ingest.tools.call import Ending, Machine, NotUnderstood, ToolCall
+from ingest.tools.call import Ending, NotUnderstood, ToolCall
+from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from tests.differential.seeds import ROUNDS, SEED
 

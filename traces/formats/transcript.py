@@ -26,10 +26,11 @@ from ingest.schema import Action, RecordOf, type_at
 from ingest.secrets import Scrubber
 from ingest.text import read_lines
 from ingest.tools import table
-from ingest.tools.call import Effect, Ending, Machine, NotUnderstood, ToolCall
+from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
 from ingest.tools.fitting import fitted
 from ingest.tools.inference import Shape
 from ingest.tools.loose_json import encode
+from ingest.tools.machine import Machine
 from ingest.tools.typed import TAKEN, action_name, declaration, namespace
 from ingest.values import Entity
 from traces.files import children_of
