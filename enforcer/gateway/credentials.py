@@ -8,6 +8,7 @@ import binascii
 import hmac
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from enforcer.gateway.signing import Profile
 
 BLOCKED = "blocked by egress control"
+_RANDOM_BYTES = 32
 
 
 class Outgoing(Struct):
@@ -123,7 +125,7 @@ class Credentials:
             assert how
             if how.scheme == "env":
                 value = self.values[how.name] = _take(how.name, route.where, environment)
-                placeholder = self.variables.setdefault(how.name, how.phantom_prefix + os.urandom(32).hex())
+                placeholder = self.variables.setdefault(how.name, how.phantom_prefix + os.urandom(_RANDOM_BYTES).hex())
                 self._routes.append((route, Credential(how, value, placeholder)))
             else:
                 self._routes.append((route, _profile(how.name, route.where, environment)))
@@ -132,6 +134,16 @@ class Credentials:
                 "AWS_ACCESS_KEY_ID": "AKIAPLACEHOLDER00000",
                 "AWS_SECRET_ACCESS_KEY": "placeholder",
             } | self.variables
+
+    def reuse(self, earlier: Mapping[str, str]) -> None:
+        """Takes the placeholders of an earlier start, if their prefixes are still the config's."""
+        for name in self.values:
+            prefix = self.variables[name][: -2 * _RANDOM_BYTES]
+            if re.fullmatch(f"{re.escape(prefix)}[0-9a-f]{{{2 * _RANDOM_BYTES}}}", earlier.get(name, "")):
+                self.variables[name] = earlier[name]
+        for _, credential in self._routes:
+            if isinstance(credential, Credential):
+                credential.placeholder = self.variables[credential.how.name]
 
     def known(self) -> list[str]:
         return [secret for _, credential in self._routes for secret in credential.secrets]

@@ -46,8 +46,24 @@ class Outside:
             if route.secret and route.secret.inject == "always":
                 say(f"warning: `{route.where}` attaches its secret to every request, with or without the placeholder")
 
+    def keep_placeholders(self, state: Path) -> None:
+        """They outlast a restart, since a harness may know its key again by its value, and ask about a new one."""
+        try:
+            with open(private_file(state / VARIABLES), "r+", encoding="ascii", errors="replace") as file:
+                before = file.read()
+                self.credentials.reuse(dict(line.partition("=")[::2] for line in before.splitlines()))
+                text = "".join(f"{name}={value}\n" for name, value in self.credentials.variables.items())
+                if text != before:
+                    file.seek(0)
+                    file.write(text)
+                    file.truncate()
+        except OSError as error:
+            raise StateError(f"cannot use {state / VARIABLES}: {error.strerror}") from None
+
     def open_tokens(self, state: Path) -> None:
         """Under the state directory's lock."""
+        if self.credentials.values:
+            self.keep_placeholders(state)
         if self.egress.protect:
             from enforcer.protect.guards import Protection
             from ingest.log.tokens import require_kept
@@ -94,10 +110,9 @@ class Gateways:
         try:
             family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             listener = socket.create_server(address, family=family, backlog=1024)
-            variables = "".join(f"{name}={value}\n" for name, value in self.outside.credentials.variables.items())
-            for name, data in ((CERTIFICATE, self.gateway.authority.certificate), (VARIABLES, variables.encode())):
-                with open(private_file(self._state / name, os.O_TRUNC), "wb") as file:
-                    file.write(data)
+            self.outside.keep_placeholders(self._state)
+            with open(private_file(self._state / CERTIFICATE, os.O_TRUNC), "wb") as file:
+                file.write(self.gateway.authority.certificate)
             (self._state / CERTIFICATE).chmod(0o644)  # It is public, and a container's user must read it.
         except OSError as error:
             raise StateError(f"cannot be a proxy on {host}:{port}: {error.strerror}") from None
