@@ -4,42 +4,119 @@ import ipaddress
 import os
 import re
 import shlex
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ingest.text import shorten
 from ingest.tools.call import Effect, NotUnderstood
-from ingest.tools.machine import Machine
+from ingest.tools.globs import globs_by_folder, picked
+from ingest.tools.machine import Kind, Machine
 from ingest.tools.programs import BUILTINS, Use
 from ingest.tools.words import Word
 from ingest.urls import canonical_path, is_address_in_disguise
 from ingest.vocabulary import UTILITIES, command_inputs
+
+MAX_FILE_REQUESTS = 10_000
+MAKING: dict[Kind, Use] = {"file": "write", "directory": "mkdir", "link": "symlink"}
+REMOVING: dict[Kind, Use] = {"file": "delete", "directory": "rmdir", "link": "delete"}
 
 _OPERATIONS = {
     "read": ("fs:read", "read_content"),
     "list": ("fs:read", "enumerate"),
     "write": ("fs:write", "write_content"),
     "mkdir": ("fs:write", "create_dir"),
+    "symlink": ("fs:write", "symlink"),
     "chmod": ("fs:write", "set_permissions"),
     "delete": ("fs:delete", "remove_file"),
     "rmdir": ("fs:delete", "remove_dir"),
     "move": ("fs:move", "rename"),
 }
+_ON_NAMES = ("delete", "move", "symlink")
+"""These act on a link, and not through it."""
 _DEVICE = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/[0-9]+)")
 _SYSTEM = ("/bin", "/usr/bin")
+
+
+class Place(NamedTuple):
+    """A file's real path, and the names by which symbolic links led to it."""
+
+    real: str
+    others: Sequence[str] = ()
+
+    def child(self, relative: str) -> "Place":
+        return Place(os.path.join(self.real, relative), [os.path.join(name, relative) for name in self.others])
+
+
+def place_of(name: str, cwd: str | None, machine: Machine, follows: bool = True) -> Place:
+    """Unless it `follows`, a link at the end of `name` is itself the file."""
+    if "\0" in name or re.search(r"/proc/+(thread-)?self/|/dev/+fd/", name) or not (name.startswith("/") or cwd):
+        raise NotUnderstood(f"Which file `{shorten(name, 200)}` is cannot be told. Give its absolute path")
+    path = os.path.join(cwd or "/", name)
+    folder, last = os.path.split(path)
+    if follows or last in ("", ".", ".."):
+        return Place(machine.real(path), machine.other_names(path))
+    return Place(machine.real(folder), machine.other_names(folder)).child(last)
+
+
+def on_place(use: Use, place: Place, machine: Machine, is_admitted: bool = False, **facts: bool) -> list[Effect]:
+    """The request on the real path, after an admitted copy for each other name."""
+    action, operation = _OPERATIONS[use]
+    inputs, real = {"operation": operation, **facts}, machine.located("path", place.real)
+    copies = (machine.located("path", name) | inputs | {"real_path": real["path"]} for name in place.others)
+    return [
+        *(Effect(action, copy, shares_status="any", is_admitted=True) for copy in copies),
+        Effect(action, real | inputs, shares_status="any", is_admitted=is_admitted),
+    ]
+
+
+def bounded(effects: Iterable[Effect], what: str) -> list[Effect]:
+    found = list(islice(effects, MAX_FILE_REQUESTS + 1))
+    if len(found) > MAX_FILE_REQUESTS:
+        raise NotUnderstood(
+            f"`{shorten(what, 200)}` would raise over the limit of {MAX_FILE_REQUESTS:,} requests on files. "
+            "Work on one part of it at a time"
+        )
+    return found
 
 
 def on_file(use: Use, name: str, cwd: str | None, machine: Machine) -> list[Effect]:
     if _DEVICE.fullmatch(name):
         return []
-    if "\0" in name or re.search(r"/proc/+(thread-)?self/|/dev/+fd/", name) or not (name.startswith("/") or cwd):
-        raise NotUnderstood(f"Which file `{shorten(name, 200)}` is cannot be told. Give its absolute path")
-    path = os.path.join(cwd or "/", name)
-    folder, last = os.path.split(path)
-    is_name = use in ("delete", "move") and last not in ("", ".", "..")  # These act on a link, and not through it.
-    real = os.path.join(machine.real(folder), last) if is_name else machine.real(path)
-    action, operation = _OPERATIONS[use]
-    return [Effect(action, machine.located("path", real) | {"operation": operation}, shares_status="any")]
+    return on_place(use, place_of(name, cwd, machine, follows=use not in _ON_NAMES), machine)
+
+
+def _renamed(old: Place, new: Place, kind: Kind, machine: Machine, is_entry: bool) -> Iterator[Effect]:
+    yield from on_place("move", old, machine, is_entry)
+    yield from on_place("list" if kind == "directory" else "read", old, machine, is_entry)
+    if not is_entry and (replaced := machine.kind(new.real)):
+        yield from on_place(REMOVING[replaced], new, machine, is_admitted=True, replaced=True)
+    yield from on_place("move", new, machine, is_entry)
+    yield from on_place(MAKING[kind], new, machine, is_admitted=True)
+
+
+def on_move(source: str, destination: str, cwd: str | None, machine: Machine) -> list[Effect]:
+    """A rename. `destination` is the new name itself, and not a directory to move into."""
+    old, new = (place_of(name, cwd, machine, follows=False) for name in (source, destination))
+    kind = machine.kind(old.real) or "file"
+    entries = (
+        effect
+        for path, its_kind in (machine.beneath(old.real) if kind == "directory" else ())
+        for effect in _renamed(old.child(path), new.child(path), its_kind, machine, is_entry=True)
+    )
+    return bounded(chain(_renamed(old, new, kind, machine, is_entry=False), entries), source)
+
+
+def on_pattern(use: Use, pattern: str, cwd: str | None, machine: Machine) -> list[Effect]:
+    """A search of `cwd` by a glob: the folder that the glob starts in and, for `read`, each file that it picks."""
+    effects: list[Effect] = []
+    for folder, globs in globs_by_folder(pattern).items():
+        place = place_of(folder, cwd, machine)
+        files = picked(globs, place.real, machine) if use == "read" else ()
+        reads = (effect for path in files for effect in on_place("read", place.child(path), machine, is_admitted=True))
+        effects = bounded(chain(effects, on_place(use, place, machine), reads), pattern)
+    return effects
 
 
 def on_program(words: list[Word], cwd: str | None, machine: Machine) -> Effect:

@@ -5,16 +5,20 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from ingest.paths import as_text, spelt
+from ingest.paths import as_text, links_to, spelt
 from ingest.tools.call import NotUnderstood
 
-_MAX_PARTS, _NAMES_TO_A_LISTING = 256, 10
+Kind: TypeAlias = Literal["file", "directory", "link"]
+
+_MAX_PARTS, _MAX_LINKS, _NAMES_TO_A_LISTING = 256, 40, 10
+_PACKAGE_FOLDERS = ("node_modules", "site-packages")
+"""These hold very many files, which a package manager can put back."""
 
 
 class Machine(Struct, frozen=True):
@@ -31,8 +35,47 @@ class Machine(Struct, frozen=True):
 
     def real(self, path: str) -> str:
         if path.count("/") > _MAX_PARTS:  # Each is looked up with all those before it.
-            raise NotUnderstood(f"A path is over the limit of {_MAX_PARTS} parts")
+            raise NotUnderstood(f"A path is over the limit of {_MAX_PARTS} parts. Use a shorter one")
         return os.path.realpath(path)
+
+    def other_names(self, path: str) -> list[str]:
+        """What `path` is called before each symbolic link on the way to it is followed."""
+        links, names, here, pending = links_to(path), list[str](), "/", path.split("/")[::-1]
+        for _ in range(_MAX_LINKS if links else 0):
+            while pending and (here := os.path.normpath(os.path.join(here, pending.pop()))) not in links:
+                pass
+            if here not in links:
+                break
+            if ".." not in pending:  # Taken as text, `link/..` would be some other file's name.
+                names.append(os.path.normpath(os.path.join(here, *reversed(pending))))
+            target = links[here]
+            here = "/" if target.startswith("/") else os.path.dirname(here)
+            pending += target.split("/")[::-1]
+        return list(dict.fromkeys(names))
+
+    def kind(self, path: str) -> Kind | None:
+        """None if nothing is there."""
+        if os.path.islink(path):
+            return "link"
+        return "directory" if os.path.isdir(path) else "file" if os.path.exists(path) else None
+
+    def entries(self, directory: str) -> list[tuple[str, Kind]]:
+        """A directory that cannot be listed has none, since the call cannot list it either."""
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(directory) as found:
+            return sorted((e.name, "link" if e.is_symlink() else "directory" if e.is_dir() else "file") for e in found)
+        return []
+
+    def beneath(self, directory: str, depth: int | None = None) -> Iterator[tuple[str, Kind]]:
+        """Each relative path in `directory`, parents first. No link is followed, and no installed package entered."""
+        level = [""]
+        while level and depth != 0:
+            folders, level, depth = level, [], depth and depth - 1
+            for folder in folders:
+                path = os.path.normpath(os.path.join(directory, folder))
+                for name, kind in self.entries(path):
+                    yield folder + name, kind
+                    if kind == "directory" and os.path.basename(path) not in _PACKAGE_FOLDERS:
+                        level.append(f"{folder}{name}/")
 
     def is_directory(self, path: str) -> bool:
         return os.path.isdir(path)

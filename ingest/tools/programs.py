@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from ingest.tools.call import NotUnderstood
 from ingest.tools.words import Word
 
-Use: TypeAlias = Literal["read", "list", "write", "mkdir", "chmod", "delete", "rmdir", "move"]
+Use: TypeAlias = Literal["read", "list", "write", "mkdir", "symlink", "chmod", "delete", "rmdir", "move"]
 
 SHELLS = ("sh", "bash", "dash", "zsh")
 _BUILTINS = (

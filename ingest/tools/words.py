@@ -92,6 +92,16 @@ def _without_braces(pieces: list[Char], room: list[int]) -> list[list[Char]]:
     return [word for option in options for word in _without_braces(before + option + after, room)]
 
 
+def alternatives(pattern: str) -> list[str]:
+    """The patterns that a search tool's braces stand for."""
+    parts = re.findall(r"\\.|[{},]|[^{},\\]+|\\", pattern, re.DOTALL)
+    try:
+        found = _without_braces([(part, False) for part in parts], [MAX_EFFECTS])
+    except _Unknown:
+        raise NotUnderstood("The braces of the pattern cannot be followed. Write it more plainly") from None
+    return ["".join(text for text, _ in pieces) for pieces in found]
+
+
 def _with_home(pieces: list[Char], home: str | None) -> list[Char]:
     first, is_quoted = pieces[0]
     if is_quoted or not first.startswith("~"):

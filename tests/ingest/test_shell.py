@@ -41,7 +41,7 @@ LINES = {
     "'r'\"m\" \\-f $'a\\x2epy'": "rm -f a.py, delete:a.py",
     "/bin/rm a.py; ./disguise link": "rm a.py, delete:a.py, rm link, delete:link",
     "cat link *.py {x,y}z ~/n": (
-        "cat link a.py b.py xz yz HOME/n, read:.env, read:a.py, read:b.py, read:xz, read:yz, read:~/n"
+        "cat link a.py b.py xz yz HOME/n, read:link, read:.env, read:a.py, read:b.py, read:xz, read:yz, read:~/n"
     ),
     "git > out push 2>&1 -f 2>/dev/null < in": "git push -f, write:out, read:in",
     "a && git > out push": "a, git push, write:out",

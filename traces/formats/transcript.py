@@ -30,7 +30,7 @@ from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
 from ingest.tools.fitting import fitted
 from ingest.tools.inference import Shape
 from ingest.tools.loose_json import encode
-from ingest.tools.machine import Machine
+from ingest.tools.machine import Kind, Machine
 from ingest.tools.typed import TAKEN, action_name, declaration, namespace
 from ingest.values import Entity
 from traces.files import children_of
@@ -58,6 +58,15 @@ class _Elsewhere(Machine, frozen=True):
 
     def real(self, path: str) -> str:
         return "/" + os.path.normpath(path).lstrip("/")
+
+    def other_names(self, path: str) -> list[str]:
+        return []
+
+    def kind(self, path: str) -> Kind | None:
+        return None
+
+    def entries(self, directory: str) -> list[tuple[str, Kind]]:
+        return []
 
     def is_directory(self, path: str) -> bool:
         return not os.path.splitext(path)[1]
@@ -207,6 +216,8 @@ class Transcript:
     def _effect(
         self, effect: Effect, session: str | None, time: int, recorded: Recorded | None
     ) -> tuple[Effect, Event, Channel]:
+        if effect.is_admitted:
+            recorded = structs.replace(recorded or Recorded(None), admitted=True)
         event = self._request(effect.action, self._mask(effect.input), session, time, recorded)
         return effect, event, channel_of(effect.action)
 
