@@ -128,7 +128,7 @@ def _program(name: str, search_path: str, workspace: str, place: str) -> str:
     return path
 
 
-def _environment(process: Process, around: Surroundings) -> dict[str, str]:
+def _environment(process: Process, around: Surroundings, workspace: str) -> dict[str, str]:
     if (home := process.env.get("HOME")) and within(os.path.realpath(home), around.state):
         raise InputError(f"{around.file}: `{process.where}.env.HOME` is inside the state directory")
     folders = (os.environ.get("PATH") or "/usr/bin:/bin").split(os.pathsep)
@@ -137,6 +137,8 @@ def _environment(process: Process, around: Surroundings) -> dict[str, str]:
             folder for folder in folders if os.path.isabs(folder) and not passes_through(folder, around.writable)
         ]
     inherited = {"HOME": around.home, "PATH": os.pathsep.join(folders) or "/usr/bin:/bin"}
+    if os.geteuid() == 0 and (owner := os.stat(workspace).st_uid):
+        inherited["SUDO_UID"] = str(owner)  # Root's Git trusts this user's repositories, as it does its own.
     node = f"{process.env.get('NODE_OPTIONS', '')} --require={variables.NODE_PROXY}".lstrip()
     return (
         inherited
@@ -156,7 +158,7 @@ def _reachable(files: list[str], paths: list[str]) -> tuple[list[Entry], dict[st
 
 def _spec(process: Process, tool: str | None, arguments: Sequence[str], around: Surroundings, trees: list[str]) -> Spec:
     """`trees` are the governed ones that are known so far, with the agent's workspace first."""
-    argv, env = [*process.command, *arguments], _environment(process, around)
+    argv, env = [*process.command, *arguments], _environment(process, around, trees[0])
     if not argv:
         raise InputError("there is nothing to run; give a command, as in `enforcer run -- bash`")
     granted = check_grants(process, around, trees)

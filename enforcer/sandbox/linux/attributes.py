@@ -1,17 +1,68 @@
-"""Changes to a file that need no open: its size, mode, owner, times and extended attributes."""
+"""Changes to a file that need no open: its size, mode, owner, times and extended attributes.
+
+If root started the run, no file may become a program that runs with privileges outside, nor be given to another user.
+"""
 
 import errno
 import os
 import stat
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 
 from enforcer.sandbox.judge import OVERWRITE, SET_ATTRIBUTES, Operation
+from enforcer.sandbox.layout import CHANGE, READ, WRITE
 from enforcer.sandbox.linux.call import Call, signed
 from enforcer.sandbox.linux.kernel import AT_FDCWD, error, only, own, syscall
-from enforcer.sandbox.linux.resolve import Found, find_at, find_open
+from enforcer.sandbox.linux.resolve import Found, find, find_at, find_open
+from enforcer.sandbox.linux.superuser import IS_ROOT
 
 _MAX_NAME, _MAX_VALUE = 256, 65536
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+_AT_EACCESS = 0x200
+
+
+def file_mode(mode: int) -> int:
+    """What anything but a directory gets when this is asked for. An error would make `tar` and `cp -a` fail."""
+    return mode & ~_SET_ID if IS_ROOT else mode
+
+
+def _has_privileges(path: str) -> bool:
+    if not stat.S_ISREG(mode := os.stat(path).st_mode):
+        return False
+    with suppress(OSError):
+        return bool(mode & _SET_ID or os.getxattr(path, "security.capability"))
+    return False
+
+
+def _drop_privileges(path: str) -> None:
+    """Before a change to who may start it. Any `chown` takes away a file's set-id bits and its capabilities."""
+    if IS_ROOT and _has_privileges(path):
+        os.chown(path, -1, -1)
+
+
+def refuse_privileged_mapping(call: Call, path: bytes, flags: int) -> None:
+    """The kernel takes a program's privileges away when it is written, but not when that is done through memory."""
+    if not IS_ROOT or flags & os.O_ACCMODE != os.O_RDWR or (flags & os.O_CREAT and flags & os.O_EXCL):
+        return
+    try:
+        found = find(call, path, not flags & os.O_NOFOLLOW)
+    except OSError:  # The open will fail too, or make a new file.
+        return
+    if found.path and _has_privileges(own(found.descriptor)):
+        why = "It is setuid or setgid, or has capabilities, so it cannot be opened for both reading and writing"
+        call.sandbox.judge.refuse(call, OVERWRITE, found.path, why)
+
+
+def check_access(call: Call, directory: int, address: int, mode: int, flags: int = 0) -> None:
+    """`access` tells root that it can read and write another user's file, where the supervisor would do that for it."""
+    with suppress(OSError):
+        found = find_at(call, directory, call.string(address), flags & ~_AT_EACCESS)
+        zone = call.sandbox.layout.zone(found.path)
+        is_granted = zone.base != "system" and (zone.free | zone.decided) & (READ | WRITE | CHANGE)
+        if is_granted and os.access(own(found.descriptor), mode):
+            return call.succeed()
+    return call.proceed()  # It changes nothing, whatever its arguments have become.
 
 
 def _change(call: Call, found: Found, change: Callable[[str], object], operation: Operation = SET_ATTRIBUTES) -> None:
@@ -37,15 +88,32 @@ def truncate(call: Call, found: Found, length: int) -> None:
 
 
 def set_mode(call: Call, found: Found, mode: int) -> None:
-    if stat.S_ISLNK(os.fstat(found.descriptor).st_mode):
+    if stat.S_ISLNK(kind := os.fstat(found.descriptor).st_mode):
         raise error(errno.EOPNOTSUPP)
-    _change(call, found, lambda path: os.chmod(path, mode & 0o7777))
+
+    def change(path: str) -> None:
+        _drop_privileges(path)
+        os.chmod(path, (mode if stat.S_ISDIR(kind) else file_mode(mode)) & 0o7777)
+
+    _change(call, found, change)
+
+
+def _kept_by_root(call: Call, found: Found, user: int, group: int) -> tuple[int, int]:
+    """Root's `tar` fails if `chown` does, and with no capability it could not enter a directory that it gave away. So
+    most ids are ignored. A file can go to its directory's owner, which is how an editor keeps the owner it found."""
+    users, groups = {os.getuid()}, {os.getgid()}
+    if found.path and not stat.S_ISDIR(os.fstat(found.descriptor).st_mode):
+        folder = os.fstat(find(call, os.fsencode(os.path.dirname(found.path))).descriptor)
+        users.add(folder.st_uid)
+        groups.add(folder.st_gid)
+    return user if user in users else -1, group if group in groups else -1
 
 
 def set_owner(call: Call, found: Found, user: int, group: int) -> None:
-    _change(
-        call, found, lambda path: os.chown(path, *(-1 if signed(n) == -1 else n & 0xFFFFFFFF for n in (user, group)))
-    )
+    user, group = (-1 if signed(id_) == -1 else id_ & 0xFFFFFFFF for id_ in (user, group))
+    if IS_ROOT:
+        user, group = _kept_by_root(call, found, user, group)
+    _change(call, found, lambda path: os.chown(path, user, group))
 
 
 def set_times(call: Call, directory: int, address: int, times: int, scale: int | None, flags: int = 0) -> None:
@@ -71,7 +139,12 @@ def set_extended(call: Call, found: Found, name_at: int, value_at: int, size: in
     if size > _MAX_VALUE:
         raise error(errno.E2BIG)
     name, value = call.string(name_at, _MAX_NAME, errno.ERANGE), call.memory(value_at, size)
-    _change(call, found, lambda path: os.setxattr(path, name, value, signed(flags)))
+
+    def change(path: str) -> None:
+        _drop_privileges(path)  # This may be an access control list.
+        os.setxattr(path, name, value, signed(flags))
+
+    _change(call, found, change)
 
 
 def remove_extended(call: Call, found: Found, name_at: int) -> None:

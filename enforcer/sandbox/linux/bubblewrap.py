@@ -20,7 +20,7 @@ from enforcer.config import variables
 from enforcer.places import INSIDE
 from enforcer.sandbox import places
 from enforcer.sandbox.layout import CHANGE, GRANTS, WRITE, Entry, Layout
-from enforcer.sandbox.linux import requirements
+from enforcer.sandbox.linux import requirements, superuser
 from enforcer.sandbox.linux.kernel import WITHOUT_LINKS, drop_capabilities, error, forbid_new_privileges, pin, syscall
 from enforcer.sandbox.linux.mounts import FLAGS
 from enforcer.sandbox.plan import STATE
@@ -33,7 +33,7 @@ PROCESSES = len(KEEPERS) + 1
 
 _PRIVATE = {"scratch": "--tmpfs", "own": "--tmpfs", "devices": "--dev", "processes": "--proc"}
 _FROM_HOST = ("--ro-bind", "--bind")
-_ARGUMENTS, _INFO, _FILES = 3, 4, 5
+_ARGUMENTS, _INFO, _MAPPED, _FILES = 3, 4, 5, 6
 # The supervisor supplies the content of those that are empty here, when they are opened.
 _OWN_FILES = {
     places.DENIALS: os.devnull,
@@ -84,8 +84,19 @@ def _read_all(descriptor: int) -> str:
         return file.read()
 
 
+def _map_ids(pid: int, mapped: int, bubblewrap: str) -> None:
+    try:
+        superuser.map_every_id(pid)
+        os.write(mapped, b".")
+    except OSError as failure:
+        raise requirements.no_namespaces(f"its ids cannot be mapped: {failure.strerror}", bubblewrap) from None
+
+
 class Namespaces:
     def __init__(self, bubblewrap: str, words: list[str], own: Iterable[str] = (*_OWN_FILES.values(),)) -> None:
+        maps_ids = superuser.is_privileged()
+        if maps_ids:  # It then waits for a map, in place of making one of a single user.
+            words = [*words, "--userns-block-fd", str(_MAPPED)]
         listed, files = (
             syscall("memfd_create", b"arguments", _CLOSE_ON_EXEC),
             [os.open(file, os.O_RDONLY) for file in own],
@@ -94,7 +105,8 @@ class Namespaces:
         (its_input, self._alive), (echo, its_output), (errors, its_errors), (info, its_info) = (
             os.pipe() for _ in range(4)
         )
-        given = [its_input, its_output, its_errors, listed, its_info, *files]
+        its_mapped, mapped = os.pipe()
+        given = [its_input, its_output, its_errors, listed, its_info, its_mapped, *files]
         apart = [fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, len(given)) for descriptor in given]
         cat = shutil.which("cat", path=os.defpath) or os.path.realpath(shutil.which("cat") or "cat")
         os.write(self._alive, b"\n")
@@ -111,12 +123,15 @@ class Namespaces:
             finally:
                 for descriptor in (*given, *apart):
                     os.close(descriptor)
+            if child := _read_all(info):
+                self._pid = int(json.loads(child)["child-pid"])
+                if maps_ids:
+                    _map_ids(self._pid, mapped, bubblewrap)
             if not os.read(echo, 1):  # It comes back once everything is mounted.
                 problem = _read_all(errors).strip() or "bubblewrap ended without a word"
                 if any(remark in problem for remark in _REMARKS):
                     raise requirements.no_namespaces(problem, bubblewrap)
                 raise StateError(f"the sandbox cannot be built, so nothing was started: {problem}")
-            self._pid = int(json.loads(_read_all(info))["child-pid"])
             self.init = syscall("pidfd_open", self._pid, 0)
             """Readable once every process of the sandbox has gone."""
             self.root = os.open(f"/proc/{self._pid}/root", os.O_PATH)
@@ -124,7 +139,7 @@ class Namespaces:
             os.close(self._alive)
             raise
         finally:
-            for descriptor in (echo, errors, info):
+            for descriptor in (echo, errors, info, mapped):
                 os.close(descriptor)
 
     def verify(self, words: list[str]) -> None:

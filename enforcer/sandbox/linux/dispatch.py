@@ -25,18 +25,23 @@ def _fd(call: Call, number: int) -> Found:
     return find_open(call, signed(number))
 
 
+def _open(call: Call, path: bytes, flags: int, mode: int) -> Attempt | None:
+    attributes.refuse_privileged_mapping(call, path, flags)
+    return open_file(call, path, flags, attributes.file_mode(mode))
+
+
 def _linked(flags: int) -> int:
     return only(flags, AT_EMPTY_PATH | AT_SYMLINK_FOLLOW) & AT_EMPTY_PATH | (0 if flags & AT_SYMLINK_FOLLOW else ITSELF)
 
 
 HANDLERS: dict[str, Handler] = {
-    "openat": lambda c, a: open_file(c, c.path(a[0], a[1]), a[2] & 0x7FFFFFFF, a[3]),
-    "open": lambda c, a: open_file(c, c.path(CWD, a[0]), a[1] & 0x7FFFFFFF, a[2]),
-    "creat": lambda c, a: open_file(c, c.path(CWD, a[0]), os.O_CREAT | os.O_WRONLY | os.O_TRUNC, a[1]),
+    "openat": lambda c, a: _open(c, c.path(a[0], a[1]), a[2] & 0x7FFFFFFF, a[3]),
+    "open": lambda c, a: _open(c, c.path(CWD, a[0]), a[1] & 0x7FFFFFFF, a[2]),
+    "creat": lambda c, a: _open(c, c.path(CWD, a[0]), os.O_CREAT | os.O_WRONLY | os.O_TRUNC, a[1]),
     "mkdir": lambda c, a: names.make_directory(c, c.path(CWD, a[0]), a[1]),
     "mkdirat": lambda c, a: names.make_directory(c, c.path(a[0], a[1]), a[2]),
-    "mknod": lambda c, a: names.make_node(c, c.path(CWD, a[0]), a[1]),
-    "mknodat": lambda c, a: names.make_node(c, c.path(a[0], a[1]), a[2]),
+    "mknod": lambda c, a: names.make_node(c, c.path(CWD, a[0]), attributes.file_mode(a[1])),
+    "mknodat": lambda c, a: names.make_node(c, c.path(a[0], a[1]), attributes.file_mode(a[2])),
     "rmdir": lambda c, a: names.remove(c, c.path(CWD, a[0]), True),
     "unlink": lambda c, a: names.remove(c, c.path(CWD, a[0]), False),
     "unlinkat": lambda c, a: names.remove(c, c.path(a[0], a[1]), bool(only(a[2], AT_REMOVEDIR))),
@@ -66,6 +71,9 @@ HANDLERS: dict[str, Handler] = {
     "removexattr": lambda c, a: attributes.remove_extended(c, _at(c, CWD, a[0]), a[1]),
     "lremovexattr": lambda c, a: attributes.remove_extended(c, _at(c, CWD, a[0], ITSELF), a[1]),
     "fremovexattr": lambda c, a: attributes.remove_extended(c, _fd(c, a[0]), a[1]),
+    "access": lambda c, a: attributes.check_access(c, CWD, a[0], signed(a[1])),
+    "faccessat": lambda c, a: attributes.check_access(c, signed(a[0]), a[1], signed(a[2])),
+    "faccessat2": lambda c, a: attributes.check_access(c, signed(a[0]), a[1], signed(a[2]), a[3]),
     "execve": lambda c, a: programs.start(c, CWD, a[0], a[1], 0),
     "execveat": lambda c, a: programs.start(c, signed(a[0]), a[1], a[2], a[4]),
     "bind": lambda c, a: sockets.bind(c, signed(a[0]), a[1], signed(a[2])),

@@ -127,10 +127,25 @@ def forbid_new_privileges() -> None:
     syscall("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
+def _capabilities_header() -> Buffer:
+    return ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0))
+
+
+def permitted_capabilities() -> int:
+    """The mask of the first 32."""
+    syscall("capget", _capabilities_header(), sets := ctypes.create_string_buffer(24))
+    return int(struct.unpack_from("II", sets)[1])
+
+
+def set_capabilities(effective: int, permitted: int) -> None:
+    """Masks of the first 32. All the others are dropped."""
+    syscall("capset", _capabilities_header(), struct.pack("II16x", effective, permitted))
+
+
 def drop_capabilities(bounding_set_too: bool = False) -> None:
     """Root gets them back when it starts a program, unless the bounding set goes too."""
     if bounding_set_too:
         with open("/proc/sys/kernel/cap_last_cap") as file:
             for capability in range(int(file.read()) + 1):
                 syscall("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
-    syscall("capset", ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0)), bytes(24))
+    set_capabilities(effective=0, permitted=0)

@@ -38,7 +38,10 @@ _NUMBERS = """
     landlock_add_rule 445 445        landlock_restrict_self 446 446   seccomp 317 277
     prctl 157 167                    capset 126 91                    signalfd4 289 74
     setpriority 141 140              ioprio_set 251 30                memfd_create 319 279
-    pidfd_send_signal 424 424
+    pidfd_send_signal 424 424        capget 125 90                    access 21 -
+    faccessat 269 48                 faccessat2 439 439               setuid 105 146
+    setgid 106 144                   setreuid 113 145                 setregid 114 143
+    setresuid 117 147                setresgid 119 149
 """
 
 NEWEST_CALL = 462

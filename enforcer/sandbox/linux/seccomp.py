@@ -4,11 +4,13 @@ import ctypes
 import errno
 import os
 import socket
+import stat
 import struct
 from collections.abc import Iterable
 
 from enforcer.sandbox.linux.kernel import syscall
 from enforcer.sandbox.linux.machine import HERE, NEWEST_CALL
+from enforcer.sandbox.linux.superuser import IS_ROOT
 
 ALLOW, NOTIFY, _ERRNO, _KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
 NEW_LISTENER, WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
@@ -32,6 +34,13 @@ _TIOCSTI, _TIOCLINUX, _TIOCCONS, _TIOCSETD = 0x5412, 0x541C, 0x541D, 0x5423
 _TERMINAL_IOCTLS, _SOCKET_IOCTLS = 0x5400, 0x8900
 # A file system's other requests can change a file through a read-only descriptor, or copy a tree under a new name.
 _FILE_IOCTLS = {"FICLONE": 0x40049409, "FICLONERANGE": 0x4020940D, "GETFLAGS": 0x80086601, "FIEMAP": 0xC020660B}
+# Where each call has a user or a group, or a mode, among its arguments.
+_SET_IDS = {"setuid": "u", "setreuid": "uu", "setresuid": "uuu", "setgid": "g", "setregid": "gg", "setresgid": "ggg"}
+_SET_OWNER = {"chown": "-ug", "lchown": "-ug", "fchown": "-ug", "fchownat": "--ug"}
+_SET_MODE = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2, "creat": 1, "mknod": 1, "mknodat": 2}
+_OPEN_MODE = {"open": 2, "openat": 3}
+_ACCESS_MODE = {"access": 1, "faccessat": 2, "faccessat2": 2}
+_SAME_ID, _UNNAMED = 0xFFFFFFFF, os.O_TMPFILE & ~os.O_DIRECTORY
 
 Code = list[tuple[int, int, int, int]]
 _LOAD, _AND, _EQUAL, _ABOVE, _ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x45, 0x06
@@ -59,6 +68,34 @@ def _among(values: Iterable[int], block: Code) -> Code:
     return [instruction for value in values for instruction in when(value, block)]
 
 
+def _own_ids_only(arguments: str, otherwise: Code) -> Code:
+    """The kernel would answer `EINVAL` to an id that the sandbox's namespace lacks, which no program expects."""
+    own, code = {"u": os.getuid(), "g": os.getgid()}, Code()
+    for index, kind in enumerate(arguments):
+        if kind in own:
+            code += _argument(index)
+            code += [(_EQUAL, len(otherwise) + 1, 0, _SAME_ID), (_EQUAL, len(otherwise), 0, own[kind]), *otherwise]
+    return code + answer(ALLOW)
+
+
+def _no_set_id_mode(index: int) -> Code:
+    return _argument(index) + when(stat.S_ISUID | stat.S_ISGID, fail(errno.EPERM), _ANY_BIT) + answer(ALLOW)
+
+
+def _for_unsupervised_root() -> dict[str, Code]:
+    """As far as a filter can do what `attributes` does: it gives no file away, and makes none setuid or setgid."""
+    opens = {
+        name: _argument(index - 1) + when(os.O_CREAT | _UNNAMED, _no_set_id_mode(index), _ANY_BIT) + answer(ALLOW)
+        for name, index in _OPEN_MODE.items()
+    }
+    return {
+        **{name: _own_ids_only(arguments, fail(0)) for name, arguments in _SET_OWNER.items()},
+        **{name: _no_set_id_mode(index) for name, index in _SET_MODE.items()},
+        **opens,
+        "openat2": fail(errno.ENOSYS),
+    }
+
+
 def _rules(mediated: Iterable[str]) -> dict[str, Code]:
     allow, notify, invalid = answer(ALLOW), answer(NOTIFY), fail(errno.EINVAL)
     # A datagram names its receiver in memory, and that could be a socket of the host's, in the workspace.
@@ -73,6 +110,7 @@ def _rules(mediated: Iterable[str]) -> dict[str, Code]:
         **dict.fromkeys(mediated, notify),
         **dict.fromkeys(_FORBIDDEN, fail(errno.EPERM)),
         **dict.fromkeys(_ABSENT, fail(errno.ENOSYS)),
+        **{name: _own_ids_only(arguments, fail(errno.EPERM)) for name, arguments in _SET_IDS.items()},
         # An `O_PATH` descriptor gives only metadata, and every call that could make more of it is mediated.
         "open": _argument(1) + when(os.O_PATH, allow, _ANY_BIT) + notify,
         "openat": _argument(2) + when(os.O_PATH, allow, _ANY_BIT) + notify,
@@ -107,9 +145,16 @@ def restrict() -> None:
     """The same refusals with no supervisor. A process may confine itself further, but not signal `run`'s group."""
     rules = {name: code for name, code in _rules(()).items() if not name.startswith("landlock")}
     del rules["open"], rules["openat"], rules["openat2"]
+    rules |= {name: _own_ids_only(arguments, fail(errno.EPERM)) for name, arguments in _SET_OWNER.items()}
+    if IS_ROOT:
+        rules |= _for_unsupervised_root()
     install(rules | {"kill": _argument(0) + when(0, fail(errno.EPERM)) + answer(ALLOW)})
 
 
 def supervise(mediated: Iterable[str]) -> int:
     """Put this process under the filter, and return the descriptor on which its calls are received."""
-    return install(_rules(mediated), NEW_LISTENER | WAIT_KILLABLE_RECV)
+    rules = _rules(mediated)
+    for name, index in _ACCESS_MODE.items():  # Only root's supervisor can read or write more than its caller could.
+        asked = _argument(index) + when(os.R_OK | os.W_OK, answer(NOTIFY), _ANY_BIT) if IS_ROOT else []
+        rules[name] = asked + answer(ALLOW)
+    return install(rules, NEW_LISTENER | WAIT_KILLABLE_RECV)

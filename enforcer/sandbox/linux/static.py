@@ -9,8 +9,9 @@ from socket import socket
 from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
 from enforcer.places import INSIDE_PORT
 from enforcer.sandbox.layout import CHANGE, LIST, READ, RUN, WRITE
-from enforcer.sandbox.linux import bubblewrap, kernel, landlock, mounts, requirements, seccomp
+from enforcer.sandbox.linux import bubblewrap, kernel, landlock, mounts, requirements, seccomp, superuser
 from enforcer.sandbox.linux.launch import launch
+from enforcer.sandbox.plan import Plan
 from enforcer.sandbox.static import Command, Static
 
 _RIGHTS = {
@@ -49,10 +50,10 @@ class Linux:
     def check(self, sandbox: Static) -> None:
         mounts.require_fixed_links(sandbox)
 
-    def __init__(self, is_writable: Callable[[str], bool], serve_on: Callable[[list[socket]], Callable[[], None]]):
-        self._bubblewrap, self._serve_on = requirements.check(is_writable), serve_on
+    def __init__(self, plan: Plan, serve_on: Callable[[list[socket]], Callable[[], None]]) -> None:
+        self._bubblewrap, self._serve_on = requirements.check(plan.is_writable), serve_on
         kernel.adopt_orphans()
-        kernel.drop_capabilities()
+        superuser.limit_privileges(plan.writable)
 
     def start(self, sandbox: Static, command: Command) -> Sandboxed:
         given = mounts.rules(sandbox)
