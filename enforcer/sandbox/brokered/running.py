@@ -25,7 +25,7 @@ def _platform(plan: Plan, serve_on: Callable[[list[socket]], Callable[[], None]]
         return MacOS(plan.home, serve_on)
     from enforcer.sandbox.linux.static import Linux
 
-    return Linux(plan.is_writable, serve_on)
+    return Linux(plan, serve_on)
 
 
 def _remove(folder: str) -> None:

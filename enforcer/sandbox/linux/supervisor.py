@@ -20,7 +20,7 @@ from enforcer.places import INSIDE_PORT
 from enforcer.sandbox.bounds import KILLED, SAMPLE_SECONDS, Bounds
 from enforcer.sandbox.brokers import Brokers
 from enforcer.sandbox.judge import Denied, Judge
-from enforcer.sandbox.linux import bubblewrap, kernel, requirements
+from enforcer.sandbox.linux import bubblewrap, kernel, requirements, superuser
 from enforcer.sandbox.linux.call import Attempt, Call, Sandbox, wake_synchronously
 from enforcer.sandbox.linux.dispatch import BY_NUMBER, HANDLERS
 from enforcer.sandbox.linux.launch import launch, supervised
@@ -73,7 +73,7 @@ class Supervisor:
         spec = self._plan.agent
         os.chdir("/")
         kernel.adopt_orphans()
-        kernel.drop_capabilities()  # It acts for the sandbox, so even as root it must be able to do no more.
+        superuser.limit_privileges(self._plan.writable)
         self._watch(self.terminal.signals, self._signalled)
         self._watch(self._link.socket.fileno(), self._hear_serve)
         try:
