@@ -33,6 +33,7 @@ SITTINGS = {
     "oversight": {},
     "sandbox brokered": {"sandbox": "cd", "brokered": "rm box.toml policy.dw"},
     "protect": {},
+    "machines": {},
     "tools": {"tools": 'enforcer init; echo \'[{"name": "pay"}]\' > tools.json'},
     "gateway api deployment": {
         "gateway": "enforcer init",

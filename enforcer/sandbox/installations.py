@@ -8,19 +8,12 @@ from pathlib import Path
 
 from enforcer.sandbox import places
 from enforcer.sandbox.grants import too_wide
+from enforcer.sandbox.toolchains import Toolchain, standing
 from ingest.paths import ancestors, links_to, passes_through, within
 
 HEAD_BYTES = 256
 """As much of a script as the kernel reads."""
 MAX_INTERPRETERS = 5
-
-TOOLCHAINS = {
-    "pyenv": (".pyenv",),
-    "nvm": (".nvm",),
-    # Not all of `.cargo`, which holds registry tokens.
-    "cargo": (".cargo/bin", ".cargo/registry", ".cargo/git", ".rustup"),
-    "uv": (".local/share/uv/python", ".local/share/uv/tools", ".local/bin/uv", ".local/bin/uvx"),
-}
 
 
 def interpreter_of(head: bytes) -> list[str]:
@@ -59,27 +52,17 @@ def chain(program: str, search_path: str) -> list[str]:
     return files
 
 
-def toolchains(home: str) -> dict[str, list[str]]:
-    """The real paths of those that are installed."""
-    found = {
-        name: [os.path.realpath(path) for part in parts if os.path.exists(path := os.path.join(home, part))]
-        for name, parts in TOOLCHAINS.items()
-    }
-    return {name: paths for name, paths in found.items() if paths}
-
-
-def _toolchain(file: str, home: str) -> list[str]:
+def _toolchain(file: str, home: str, known: list[Toolchain]) -> list[str]:
     """The toolchain or the Python that `file` is part of. These hold nobody's data."""
-    for paths in toolchains(home).values():
-        if any(within(file, path) for path in paths):
-            return paths
+    if names := {toolchain.name for toolchain in known if toolchain.holds(file)}:
+        return [path for toolchain in known if toolchain.name in names for path in toolchain.paths]
     prefix = Path(file).parent.parent
     is_python = Path(file).name.startswith("python") and any(prefix.glob("lib/python*/os.py"))
     return [str(prefix / "bin"), str(prefix / "lib")] if is_python and not within(home, str(prefix)) else []
 
 
-def _trees(file: str, home: str) -> list[str]:
-    if toolchain := _toolchain(file, home):
+def _trees(file: str, home: str, known: list[Toolchain]) -> list[str]:
+    if toolchain := _toolchain(file, home, known):
         return toolchain
     if packages := [above for above in ancestors(file) if above.endswith("/node_modules")]:
         return packages[-1:]
@@ -95,14 +78,14 @@ def installation(files: list[str], home: str, writable: Sequence[str], whole: bo
 
     An agent may have planted a link or a `#!` line in a `writable` tree, so only a toolchain is granted by one.
     """
-    found, is_trusted = [], True
+    found, is_trusted, known = [], True, standing(home, writable)
     for file in files:
         real = os.path.realpath(file)
         is_trusted = is_trusted and not passes_through(file, writable)
         if is_trusted:
             hops = [hop for hop in (*links_to(file), real) if whole and os.path.isfile(hop)]
-            found += [real, *(tree for hop in hops for tree in _trees(hop, home))]
-        elif not passes_through(real, writable) and (toolchain := _toolchain(real, home)):
+            found += [real, *(tree for hop in hops for tree in _trees(hop, home, known))]
+        elif not passes_through(real, writable) and (toolchain := _toolchain(real, home, known)):
             found += toolchain if whole else [real]
     stores = places.credential_stores(home)
     plain = [path for path in found if os.path.exists(path) and os.path.realpath(path) == path]

@@ -53,8 +53,26 @@ WORK = """
 WORKED = ["private", "7", "one", "0" * 16]
 
 
+BECOME_ANOTHER = """
+import errno, os
+def attempt(call, *ids):
+    try:
+        call(*ids)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return "ok"
+for kind, own in (("u", os.getuid()), ("g", os.getgid())):
+    for name, count in ((f"set{kind}id", 1), (f"setre{kind}id", 2), (f"setres{kind}id", 3)):
+        call = getattr(os, name)
+        others = [[1234 if at == place else -1 for at in range(count)] for place in range(count)]
+        print(attempt(call, *[-1] * (count - 1), own), *{attempt(call, *ids) for ids in others})
+print(attempt(os.setgroups, [1234]))
+"""
+
+
 @each_mediation
-def test_another_users_archive_is_unpacked_and_can_be_used(each_box, mediation):
+def test_another_users_archive_can_be_used_but_not_that_users_ids(each_box, mediation):
+    each_box.write("ids.py", BECOME_ANOTHER)
     with tarfile.open(each_box.workspace / "a.tar", "w") as archive:
         for name, kind in (("d", tarfile.DIRTYPE), ("d/tool", tarfile.REGTYPE), ("d/link", tarfile.SYMTYPE)):
             entry, text = tarfile.TarInfo(name), b"#!/bin/sh\necho started\n" if kind == tarfile.REGTYPE else b""
@@ -62,31 +80,9 @@ def test_another_users_archive_is_unpacked_and_can_be_used(each_box, mediation):
             entry.uid = entry.gid = OTHER
             archive.addfile(entry, io.BytesIO(text))
     script = f"tar xf a.tar; cp -a d copy; {PYTHON} -m tarfile -e a.tar py; cd d; ./link; ../copy/tool; ../py/d/tool"
-    assert natively(each_box, mediation, script).stdout == "started\n" * 3
+    printed = natively(each_box, mediation, f"{script}; {PYTHON} ../ids.py").stdout
+    assert printed == "started\n" * 3 + "ok EPERM\n" * 6 + "EPERM\n"
     assert {path.lstat().st_uid for path in each_box.workspace.rglob("*")} == {each_box.workspace.stat().st_uid}
-
-
-@each_mediation
-def test_becoming_another_user_is_not_permitted(each_box, mediation):
-    each_box.write(
-        "ids.py",
-        """
-        import errno, os
-        def attempt(call, *ids):
-            try:
-                call(*ids)
-            except OSError as error:
-                return errno.errorcode[error.errno]
-            return "ok"
-        for kind, own in (("u", os.getuid()), ("g", os.getgid())):
-            for name, count in ((f"set{kind}id", 1), (f"setre{kind}id", 2), (f"setres{kind}id", 3)):
-                call = getattr(os, name)
-                others = [[1234 if at == place else -1 for at in range(count)] for place in range(count)]
-                print(attempt(call, *[-1] * (count - 1), own), *{attempt(call, *ids) for ids in others})
-        print(attempt(os.setgroups, [1234]))
-        """,
-    )
-    assert natively(each_box, mediation, f"{PYTHON} ids.py").stdout == "ok EPERM\n" * 6 + "EPERM\n"
 
 
 @as_root
