@@ -67,6 +67,7 @@ KINDS = (
     Kind("deno", "$DENO_INSTALL $DENO_INSTALL_ROOT ~/.deno", "bin"),
     Kind("pnpm", "$PNPM_HOME $XDG_DATA_HOME/pnpm ~/Library/pnpm", ".", prefixes="nodejs/*"),
     Kind("pixi", "$PIXI_HOME ~/.pixi", "bin envs", prefixes="envs/*"),
+    Kind("pipx", "$PIPX_HOME/shared $XDG_DATA_HOME/pipx/shared ~/.local/pipx/shared", "lib"),
     Kind("go", "$GOPATH/bin $GOBIN ~/go/bin"),
     Kind("go", "$GOROOT", "bin lib pkg src go.env VERSION"),
     Kind("user", "$PYTHONUSERBASE ~/.local", "lib/python*/site-packages", "PYTHONUSERBASE"),
@@ -76,10 +77,10 @@ KINDS = (
 SEPARATE = (
     Kind("conda", " ".join(f"{root} {root}/envs/*" for root in _CONDA_ROOTS.split()), _CONDA),
     Kind("pipx", "$PIPX_HOME/venvs/* $XDG_DATA_HOME/pipx/venvs/* ~/.local/pipx/venvs/*", _VENV),
-    Kind("go", "~/sdk/go*"),
+    Kind("sdk", "~/sdk/go*"),
     Kind("snap", "/snap/*/*[0-9]"),
 )
-"""Each root of these is granted by itself."""
+"""Each root of these is granted without the others, though with the `KINDS` of its name."""
 
 MARKED = {
     "conda-meta": _CONDA,

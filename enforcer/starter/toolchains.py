@@ -71,9 +71,9 @@ class _Search:
         return bool(toolchains)
 
     def _add_listed(self, path: str) -> bool:
-        names = {toolchain.name for toolchain in self._grouped if toolchain.holds(path)}
-        grouped = [toolchain for toolchain in self._grouped if toolchain.name in names]
-        return self._use(grouped + [toolchain for toolchain in self._separate if toolchain.holds(path)])
+        holders = [toolchain for toolchain in (*self._grouped, *self._separate) if toolchain.holds(path)]
+        names = {toolchain.name for toolchain in holders}
+        return self._use([toolchain for toolchain in self._grouped if toolchain.name in names] + holders)
 
     def _add_marked(self, folder: str) -> bool:
         found = marked(folder, self._home)
