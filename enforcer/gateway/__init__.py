@@ -9,7 +9,8 @@ One request takes these steps, each in a file of its own:
 2. `targets` makes the host and the path canonical.
 3. `dialling` has the host decided, then each address, which `addresses` may refuse. `network` resolves and connects.
 4. `credentials` and `signing` put a secret in its placeholder's place.
-5. `exchange` has the request decided, sends it, and relays the reply, which `scrubbing` clears of secrets.
+5. `exchange` has the request decided, sends it, and relays the reply, which `scrubbing` clears of secrets,
+   with `base64_echoes`.
 6. `websocket` takes over after an upgrade. For an MCP server, `remote_mcp` reads the bodies, with `event_stream`.
    For a host that `[protect]` names, `protected` swaps values and tokens.
 

@@ -1,8 +1,10 @@
-"""Takes echoes of secrets out of a reply, wherever its pieces happen to be cut."""
+"""Takes echoes of secrets out of a reply, as they are or within Base64, wherever its pieces happen to be cut."""
 
 import re
 import string
 from functools import lru_cache
+
+from enforcer.gateway.base64_echoes import WRAP_BACKWARDS, Base64Echoes
 
 MASK = b"[REDACTED]"
 
@@ -15,35 +17,58 @@ def telling(*parts: str) -> list[str]:
     return [part for part in parts if len(part) >= _MIN_PART_CHARS]
 
 
-@lru_cache(64)
-def _prepared(secrets: frozenset[bytes]) -> tuple[re.Pattern[bytes], bytes, int]:
-    longest_first = sorted(secrets, key=len, reverse=True)
-    alphabet = bytes(set(_TOKEN).union(*secrets))
-    return re.compile(b"|".join(map(re.escape, longest_first))), alphabet, len(longest_first[0]) - 1
+class _Sought:
+    def __init__(self, secrets: frozenset[bytes]) -> None:
+        self._secrets, self._in_base64 = secrets, Base64Echoes(secrets)
+        longest_first = sorted(secrets, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
+        self.most_held = max(len(longest_first[0]) - 1, self._in_base64.longest)
+        alphabet = re.escape(bytes(set(_TOKEN).union(*secrets)))
+        self.run_backwards = re.compile(b"(?:[%b]++|%b)*+" % (alphabet, WRAP_BACKWARDS))
+
+    def spans(self, data: bytes) -> list[tuple[int, int]]:
+        """In order. They may overlap."""
+        spans = self._in_base64.spans(data)
+        if any(secret in data for secret in self._secrets):
+            spans += [found.span() for found in self._pattern.finditer(data)]
+        return sorted(spans)
+
+
+_sought = lru_cache(64)(_Sought)
 
 
 class Scrubber:
     """What it holds back does not depend on how well that matches a secret, or a client could guess one by the delay.
 
-    It is the end of the last run of characters that secrets are made of. A line break ends a run, so no event waits.
+    It is the end of the last run of characters that secrets are made of. A line break ends a run, so no event waits,
+    unless it follows what could be a line of Base64. Only a whole secret is masked, since a client could build one up
+    from the parts that were.
     """
 
     def __init__(self, secrets: frozenset[bytes]) -> None:
-        self._secrets = secrets
-        self._pattern, self._alphabet, self._most_held = _prepared(secrets)
+        self._sought = _sought(secrets)
         self._held = b""
 
+    def _split(self, data: bytes, cut: int) -> tuple[bytes, bytes]:
+        """What is before `cut`, scrubbed, and the rest. The cut moves past an echo that lies across it."""
+        parts, done = [], 0
+        for start, end in self._sought.spans(data):
+            if start >= max(cut, done):
+                break
+            if start >= done:
+                parts += [data[done:start], MASK]
+            done = max(done, end)
+        return b"".join([*parts, data[done:cut]]), data[max(cut, done) :]
+
     def whole(self, data: bytes) -> bytes:
-        return self._pattern.sub(MASK, data) if any(secret in data for secret in self._secrets) else data
+        return self._split(data, len(data))[0]
 
     def feed(self, data: bytes) -> bytes:
         data = self._held + data
-        tail = data[max(0, len(data) - self._most_held) :]
-        cut = len(data) - len(tail) + len(tail.rstrip(self._alphabet))
-        if any(secret in data for secret in self._secrets):
-            cut = max([cut, *(found.end() for found in self._pattern.finditer(data) if found.start() < cut)])
-        self._held = data[cut:]
-        return self.whole(data[:cut])
+        run = self._sought.run_backwards.match(data[: -self._sought.most_held - 1 : -1])
+        assert run
+        scrubbed, self._held = self._split(data, len(data) - run.end())
+        return scrubbed
 
     def rest(self) -> bytes:
         held, self._held = self._held, b""

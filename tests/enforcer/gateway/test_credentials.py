@@ -124,6 +124,60 @@ def test_scrubbing_does_not_depend_on_where_a_stream_is_cut(parts, sizes):
     assert b"".join([*pieces, scrubber.feed(data), scrubber.rest()]) == whole
 
 
+WRITINGS = [
+    lambda text: text,
+    lambda text: text.translate(bytes.maketrans(b"+/", b"-_")),
+    lambda text: json.dumps(text.decode()).replace("/", "\\/").encode(),
+    lambda text: quote(text, safe="").encode(),
+]
+
+
+@given(
+    st.sampled_from([SECRET.encode(), b"k~~~???>>>-0123456789"]),
+    st.binary(max_size=60),
+    st.sampled_from([16, 60, 64, 76, 1000]),
+    st.sampled_from([b"\n", b"\r\n", b"\n    "]),
+    st.sampled_from(WRITINGS),
+    st.integers(1, 40),
+)
+def test_base64_is_scrubbed_however_it_is_aligned_written_wrapped_and_cut(secret, before, width, gap, write, size):
+    def encoded(payload):
+        digits = base64.b64encode(before + payload + b" and what follows it")
+        return write(gap.join(digits[at : at + width] for at in range(0, len(digits), width)))
+
+    if write is WRITINGS[-1]:
+        gap = gap.rstrip(b" ")
+    scrubber, data, other = Scrubber(frozenset([secret])), encoded(secret), encoded(secret[:-2] + b"xx")
+    pieces = [scrubber.feed(data[at : at + size]) for at in range(0, len(data), size)]
+    start, mask, end = b"".join([*pieces, scrubber.rest()]).partition(b"[REDACTED]")
+    assert mask and data.startswith(start) and data.endswith(end)
+    assert len(data) - len(start + end) >= len(secret) * 4 // 3 - 1
+    assert scrubber.whole(other) == other
+
+
+def test_a_client_cannot_decode_the_secret_from_an_echo_in_base64(proxy, host):
+    def reflect(handler):
+        shown = handler.path[-1] * int(handler.path[-1]) + handler.headers["Authorization"] + " and more" * 9
+        say(handler, base64.encodebytes(b"." * 42 + shown.encode()))
+
+    site = host(reflect)
+    tables = route(site, "", "/bearer") + route(site, 'secret.placement = "basic_auth"', "/basic", "b")
+    gateway = proxy(PERMIT_ALL, tables, KEY=SECRET)
+    mine = gateway.variables["KEY"]
+    for place, header in (("bearer", f"Bearer {mine}"), ("basic", basic(f":{mine}"))):
+        for shift in range(3):
+            body = gateway.fetch(site, f"/{place}/{shift}", Authorization=header).body
+            start, mask, _ = body.replace(b"\n", b"").partition(b"[REDACTED]")
+            assert mask and (b"." * 42 + b"%d" % shift * shift + place.title().encode() + b" ").startswith(
+                base64.b64decode(start[: len(start) // 4 * 4])
+            )
+
+
+def test_an_event_is_not_held_back_for_ending_like_base64():
+    event = b"data: " + b"QUJD" * 20 + b"\n\n"
+    assert Scrubber(frozenset([SECRET.encode()])).feed(event) == event
+
+
 def test_what_is_held_back_says_nothing_of_the_secret():
     right, wrong = (Scrubber(frozenset([SECRET.encode()])).feed(guess) for guess in (b"is ann:s3", b"is bob:xx"))
     assert right == wrong == b"is "
