@@ -1,5 +1,6 @@
 """The `enforcer` command. These modules only declare it: each command imports what does its work when it is run."""
 
+import copy
 import io
 import os
 import sys
@@ -26,7 +27,32 @@ _STREAMS = {"stdin": "r", "stdout": "w", "stderr": "w"}
 _INTERRUPTED = 130
 
 
+def _refuse_repeated_flags(command: click.Command, name: str | None, args: list[str], parent: click.Context) -> None:
+    """Click keeps only the last value of a flag. So the line is first parsed as if each flag took many."""
+    context = click.Context(command, parent, name, resilient_parsing=True, **command.context_settings)
+    gathering = copy.copy(command)
+    gathering.params = [*map(copy.copy, command.params)]
+    single = [one for one in gathering.params if isinstance(one, click.Option) and not (one.multiple or one.count)]
+    for option in single:
+        option.multiple = True
+    given, rest, order = gathering.make_parser(context).parse_args([*args])
+    for option in single:
+        if option in order and len(set(given[option.name])) > 1:
+            flag = " / ".join(option.opts + option.secondary_opts)
+            raise click.UsageError(f"{flag} is given more than once, with different values; give it once", context)
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(context, rest[0])):
+        _refuse_repeated_flags(inner, rest[0], rest[1:], context)
+
+
 class _Enforcer(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeated_flags(command, name, rest, ctx)
+        return name, command, rest
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for users, commands in _BY_USER.items():
             with formatter.section(users):
