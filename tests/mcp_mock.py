@@ -35,6 +35,9 @@ def do(id_, what, held):
         held.append(id_)
     elif verb == "rubbish":
         print("Traceback: \xff not JSON", flush=True)
+    elif verb == "stutter":
+        content = '{"content": [{"type": "text", "text": "one", "text": "other"}]}'
+        print(f'{{"jsonrpc": "2.0", "id": {json.dumps(id_)}, "result": {content}}}', flush=True)
     elif verb == "ask":
         say(id="s1", method=rest)
     elif verb == "grow":
@@ -55,7 +58,7 @@ def do(id_, what, held):
                 what = file.read()
         except OSError as error:
             what = error.strerror
-    if verb not in ("hold", "rubbish", "fail", "draw"):
+    if verb not in ("hold", "rubbish", "stutter", "fail", "draw"):
         result(id_, what)
 
 

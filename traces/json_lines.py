@@ -13,6 +13,7 @@ from ingest.event import NO_ENTITIES, Event, Recorded, Retry, Verdict
 from ingest.requests import EventBuilder, Outcome, Request, decode_error
 from ingest.schema import Schema
 from ingest.times import nanoseconds
+from ingest.tools.loose_json import RepeatedKey, require_unique_keys
 from ingest.values import BadDecimal, Entity, members
 from traces.mismatches import CONFORMS
 
@@ -50,12 +51,13 @@ def read_events(lines: Iterable[tuple[int, str]], name: str, schema: Schema, dec
     for number, text in lines:
         try:
             line = decode(text)
+            require_unique_keys(text.encode())
             if line.tools is None:
                 yield _event(line, builder, open_requests)
             else:
                 for action in declare(line.tools):
                     builder.declared(action)
-        except (InputError, msgspec.DecodeError, RecursionError) as error:
+        except (InputError, RepeatedKey, msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{name}:{number}: {decode_error(error)}") from None
 
 

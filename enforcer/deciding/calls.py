@@ -10,8 +10,10 @@ from typing import Any, cast
 
 from msgspec import Struct
 
+from compiler import tree
 from enforcer.answers import Decision, OutcomeError
 from enforcer.deciding.holds import Holds, Steps
+from enforcer.deciding.masking import FormMasker
 from enforcer.deciding.point import Open, Standing
 from enforcer.deciding.toolbox import Toolbox
 from ingest.errors import StateError
@@ -45,14 +47,27 @@ class Call(Struct):
 
 class Calls:
     def __init__(self, holds: Holds, toolbox: Toolbox, mask: Callable[[Any], Any] = lambda data: data) -> None:
+        """`mask` is for the secrets whose values are known. It alone is safe on a call that is still to be mapped."""
         self.holds, self._point, self.toolbox, self.mask = holds, holds.point, toolbox, mask
+        self._forms: FormMasker | None = None
         self._waiting: dict[tuple[str, str], Call] = {}
         """By who may end each, and its id."""
         self._weight = 0
 
+    def mask_forms(self, rules: Sequence[tree.Rule]) -> None:
+        """From now on, mask secrets of a well-known form too, as far as these rules let it be done."""
+        self._forms = FormMasker(rules)
+
+    def logged(self, data: Any, *place: str) -> Any:
+        """Some JSON as rules and the log get it. `place` is its path in an event, such as `input`."""
+        return self._forms.masked(self.mask(data), *place) if self._forms else self.mask(data)
+
+    def _request(self, action: str, inputs: Any, session: str | None, channel: Channel) -> Request:
+        return Request(action, self.logged(inputs, "input"), session=session, channel=channel)
+
     def refuse(self, effect: Effect, session: str | None, channel: Channel, gate: str, why: str) -> Decision:
-        request = Request(effect.action, self.mask(effect.input), session=self.mask(session), channel=channel)
-        return self._point.refuse(request, self._point.stamp(), "enforcement", self.mask(why), gate)
+        request = self._request(effect.action, effect.input, self.mask(session), channel)
+        return self._point.refuse(request, self._point.stamp(), "enforcement", self.logged(why), gate)
 
     def _ask(
         self, request: Request, admitted: bool, earlier: list[tuple[Request, Standing]] | None, detail: str
@@ -71,7 +86,7 @@ class Calls:
         """For requests that need no `permit`, and happen together once all are allowed. Returns any denial."""
         call = Call(Decision("deny", "", (), ""))
         for effect in effects:
-            request = Request(effect.action, effect.input, session=session, channel=channel)
+            request = self._request(effect.action, effect.input, session, channel)
             decision, found = yield from self._ask(request, True, earlier, detail)
             if found is None:
                 return self._given_up(call, Call(decision)).decision
@@ -100,14 +115,14 @@ class Calls:
         except (NotUnderstood, StateError, RecursionError) as error:
             return Call(self.refuse(first, session, channel, SCHEMA_GATE, str(error)))
         if len(first.input.get("arguments", "")) > MAX_REQUEST_BYTES:
-            request = Request(first.action, self.mask(first.input), session=session, channel=channel)
+            request = self._request(first.action, first.input, session, channel)
             return Call(self._point.refuse(request, self._point.stamp(), "invalid_request", TOO_LARGE))
         call, detail = None, ""
         earlier = list[tuple[Request, Standing]]() if typed or last or len(effects) > 1 else None
         if self._point.may_hold and arguments is not None:
-            detail = self.mask(encode(arguments).decode(errors="replace"))
+            detail = self.logged(encode(arguments).decode(errors="replace"))
         for effect, following in zip(effects, [*effects[1:], None], strict=True):
-            request = Request(effect.action, self.mask(effect.input), session=session, channel=channel)
+            request = self._request(effect.action, effect.input, session, channel)
             decision, found = yield from self._ask(
                 request, effect.is_admitted, earlier, "" if "arguments" in effect.input else detail
             )
@@ -123,7 +138,7 @@ class Calls:
                 return self._given_up(call, Call(Decision("deny", "", (), f"denied because {error}")))
         assert call
         if typed:
-            request = Request(_spelt(typed[0]), self.mask(typed[1]), session=session, channel=channel)
+            request = self._request(_spelt(typed[0]), typed[1], session, channel)
             decision, call.typed = yield from self._ask(request, True, earlier, detail)
             if not decision:
                 return Call(decision, denied_by=typed[0])
@@ -171,7 +186,7 @@ class Calls:
             declared = type_at(self._point.schema.actions[typed.event.action].context, ("output",)) or RecordOf()
             result = {"reply": ending.reply, "text": ending.text, "structured": ending.structured}
             try:
-                output = self.mask(fitted(result, declared, is_pinned=True, is_result=True))
+                output = self.logged(fitted(result, declared, is_pinned=True, is_result=True), "output")
             except RecursionError:
                 raise OutcomeError("the result is nested too deeply", 400) from None
             self._end(typed, cast(dict[str, Any], output), None)

@@ -36,7 +36,8 @@ class Permit(Struct):
 class Gate(Struct):
     point: DecisionPoint
     holds: Holds
-    mask: Callable[[str], str]
+    mask: Callable[..., Any]
+    """As `Calls.logged`."""
     synced: Callable[[], Awaitable[None]] | None
     """With `serve --sync`, nothing happens before its event is on the disk."""
     calls: Calls | None = None
@@ -45,7 +46,7 @@ class Gate(Struct):
     denied: Callable[[str, str, Decision], None] = lambda *_: None
 
     def _request(self, action: str, inputs: dict[str, Any]) -> Request:
-        masked = {name: self.mask(inputs[name]) for name in ("host", "path") if name in inputs}
+        masked = {name: self.mask(inputs[name], "input", name) for name in ("host", "path") if name in inputs}
         return Request(action, inputs | masked, session=self.session, channel="network")
 
     def _refusal(self, request: Request, decision: Decision, *headers: tuple[bytes, bytes]) -> Refusal:

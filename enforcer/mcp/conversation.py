@@ -92,7 +92,7 @@ class Conversation:
 
     def _denial(self, effect: Effect, call: Call, id_: Id | None) -> Refused:
         peer, method, reason = self.peer, effect.input["method"], call.decision.reason
-        peer.denied(effect.action, peer.calls.mask(target(ACTION_TYPE, effect.action, effect.input)), call.decision)
+        peer.denied(effect.action, peer.calls.logged(target(ACTION_TYPE, effect.action, effect.input)), call.decision)
         if not peer.is_remote:
             return Refused(DENIED, f"{reason} ({method})", id_)
         if call.denied_by:
@@ -189,8 +189,9 @@ class Conversation:
         if message is None:
             self.pending.doubt()
             return None
+        ambiguity = frames.ambiguity(data)
         if "method" in message:
-            if not self._note(message) or self.suspension:
+            if ambiguity or not self._note(message) or self.suspension:
                 return None
             try:
                 return (yield from self._shown(message, self._tokenise(message, None))) if self.peer.guard else data
@@ -201,6 +202,8 @@ class Conversation:
         if message.get("id") is None or (waiting := self.pending.answered(message["id"])) is None:
             return None
         try:
+            if ambiguity:
+                raise self._ambiguous(waiting, ambiguity)
             tokenising = self._tokenise(message, waiting)
             cursor = yield from self._conclude(waiting, message, len(data))
             if self.peer.guard:
@@ -208,6 +211,14 @@ class Conversation:
         except Refused as refusal:
             data, cursor = error_frame(waiting.id, refusal.code, refusal.text), None
         return data if self._is_the_clients(waiting.id, cursor) else None
+
+    def _ambiguous(self, waiting: Sent, why: str) -> Refused:
+        self._end(waiting.call, Ending())
+        why = "it gives a key twice" if self.peer.guard else why  # The key may be a real value.
+        text = f"the reply of the MCP server `{self.peer.name}` is refused: {why}"
+        if waiting.method == LIST:
+            self._why_unlisted = text
+        return Refused(FAILED, text)
 
     def _unprotectable(self, effect: Effect, why: str, id_: Id | None = None) -> Refused:
         return self._withheld(effect, self.peer.calls.refuse(effect, self.peer.session, "mcp", GATE, why), id_)

@@ -10,7 +10,7 @@ from enforcer.gateway.targets import origin
 from ingest.text import shorten
 from ingest.tools.call import Effect
 from ingest.tools.fitting import folded
-from ingest.tools.loose_json import decode, encode
+from ingest.tools.loose_json import RepeatedKey, decode, encode, require_unique_keys
 from ingest.tools.table import json_arguments
 from ingest.urls import canonical_path
 from ingest.values import MAX_DEPTH
@@ -135,6 +135,15 @@ def _decoded(data: bytes) -> Any:
     raise ValueError(f"it is nested too deeply: the limit is {MAX_DEPTH} levels")
 
 
+def ambiguity(data: bytes) -> str | None:
+    """Why the policy and the other side might read this message differently, if they might."""
+    try:
+        require_unique_keys(data)
+    except RepeatedKey as error:
+        return shorten(str(error), 500)
+    return None
+
+
 def from_client(data: bytes) -> Message:
     """With its `uri`, if it has one, in the one spelling that is judged and sent on."""
     try:
@@ -144,7 +153,7 @@ def from_client(data: bytes) -> Message:
     if not isinstance(message, dict):
         raise Refused(INVALID, "MCP frame refused: it is not one object, and a batch is not taken")
     try:
-        problem = _problem(message)
+        problem = ambiguity(data) or _problem(message)
     except ValueError as error:
         problem = f"its `uri` is refused: {error}"
     if problem:

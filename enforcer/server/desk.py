@@ -24,6 +24,7 @@ from ingest.log import controls, tokens
 from ingest.log.recorder import Recorder
 from ingest.requests import decode_error
 from ingest.text import shorten
+from ingest.tools.loose_json import require_unique_keys
 from ingest.vocabulary import target
 
 _MAX_LINE_BYTES = 1 << 16
@@ -64,6 +65,7 @@ class Desk:
         """`exported` returns once the telemetry files have every record so far."""
         self._service, self._holds, self._runs, self._recorder = service, holds, runs, recorder
         self._exported, self._mask, self._pruning = exported, runs.masker.text, asyncio.Lock()
+        self._logged = service.tools.calls.logged
         holds.point.suspended = {
             session: denials.suspension(session, one.by, one.note) for session, one in recorder.suspensions.items()
         }
@@ -71,6 +73,7 @@ class Desk:
     async def receive(self, body: bytes, kind: object = orders.Order) -> Reply:
         try:
             order = msgspec.json.decode(body, type=kind)
+            require_unique_keys(body)
         except (ValueError, RecursionError) as error:
             return failure(400, f"this is not valid: {decode_error(error, self._mask)}")
         try:
@@ -111,7 +114,7 @@ class Desk:
             raise _Refused(409, f"the request `{id_}` has been decided again, and now waits as {now}; look at that")
         if not (hold.asks or is_no):
             raise _Refused(409, f"the request `{id_}` waits for a rule to lapse, which no yes can lift")
-        approver, note = self._mask(order.approver.strip()), self._mask(order.note)
+        approver, note = self._mask(order.approver.strip()), self._logged(order.note)
         about = {"approver": approver, "note": note, "rules": [rule.id for rule in hold.rules]}
         self._service.note(controls.DECLINE if is_no else controls.APPROVE, hold.session, hold.id, about)
         decision = holds.decline(hold, approver, note) if is_no else holds.approve(hold, approver)
@@ -119,7 +122,7 @@ class Desk:
 
     def _suspend(self, order: orders.Suspend) -> orders.Done:
         """It takes effect even if it cannot be recorded."""
-        holds, point, by, note = self._holds, self._holds.point, self._mask(order.by), self._mask(order.note)
+        holds, point, by, note = self._holds, self._holds.point, self._mask(order.by), self._logged(order.note)
         session = None if order.session is None else self._mask(order.session)
         point.suspended[session] = why = denials.suspension(session, by, note)
         try:
@@ -137,7 +140,7 @@ class Desk:
         suspended, session = self._holds.point.suspended, order.session
         controls.require_suspended(suspended, session)
         self._service.note(
-            controls.RESUME, session, session, {"by": self._mask(order.by), "note": self._mask(order.note)}
+            controls.RESUME, session, session, {"by": self._mask(order.by), "note": self._logged(order.note)}
         )
         for ended in [*suspended] if session is None else [session]:
             del suspended[ended]

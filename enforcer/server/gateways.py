@@ -82,7 +82,7 @@ class Gateways:
         say: Callable[[str], None],
     ) -> None:
         self.outside, self._state, self._say = outside, state, say
-        self._gate = partial(Gate, calls.holds.point, calls.holds, calls.mask, synced, calls)
+        self._gate = partial(Gate, calls.holds.point, calls.holds, calls.logged, synced, calls)
 
     @cached_property
     def gateway(self) -> "Gateway":

@@ -25,6 +25,7 @@ from ingest.errors import StateError
 from ingest.event import Channel
 from ingest.log import controls
 from ingest.requests import MAX_REQUEST_BYTES, TOO_LARGE, Outcome, Request, decode_error
+from ingest.secrets import may_hold_well_known
 from ingest.vocabulary import ACTION_TYPE, target
 
 _CUT_OFF: dict[str, dict[str, Any]] = {"fs": {"result": "indeterminate"}, "shell": {"status": -1}}
@@ -51,9 +52,18 @@ class Runs:
         self.service, self.holds, self.masker, self._none_left = service, holds, masker, none_left
         self.gateways = gateways
         self.config: str | None = None
-        self.policy: Policy
+        self._policy: Policy
         self.attached: set[Run] = set()
         self.closed = False
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self._policy = policy
+        self.service.tools.calls.mask_forms(policy.compiled.rules)
 
     def attach(self, line: bytes, push: Callable[[bytes], None]) -> tuple["Run | None", Reply]:
         if self.closed:
@@ -102,7 +112,8 @@ class Runs:
 class Run:
     def __init__(self, runs: Runs, greeting: Attach, push: Callable[[bytes], None]) -> None:
         self._service, self._holds, self._point, self._masker = runs.service, runs.holds, runs.holds.point, runs.masker
-        self.session, self.pid, self.command = greeting.session, greeting.pid, runs.masker.text(greeting.command)
+        self._logged = runs.service.tools.calls.logged
+        self.session, self.pid, self.command = greeting.session, greeting.pid, self._logged(greeting.command)
         self.started, self._push = time.time_ns(), push
         self._held: dict[int, Waiting[attachment.Answer]] = {}
         self._released: dict[int, _Allowed] = {}
@@ -128,7 +139,9 @@ class Run:
             elif isinstance(message, Tell):
                 if message.ticket not in self._tickets:
                     return failure(404, f"there is no ticket {message.ticket}")
-                self._end(self._tickets.pop(message.ticket), message.output, message.error)
+                self._end(
+                    self._tickets.pop(message.ticket), message.output, message.error and self._logged(message.error)
+                )
                 reply = _DONE
             elif isinstance(message, Withdraw):
                 if waiting := self._held.get(message.hold):
@@ -137,12 +150,15 @@ class Run:
             elif isinstance(message, Recheck):
                 reply = _reply(self._recheck(message.hold))
             elif isinstance(message, Hit):
-                self._service.note(controls.LIMIT, self.session, message.limit, {"text": message.text})
+                self._service.note(controls.LIMIT, self.session, message.limit, {"text": self._logged(message.text)})
                 reply = _DONE
             elif isinstance(message, Trust):
                 reply = _reply(attachment.Answer(certificate=self._gateways.gateway.authority.certificate.decode()))
             else:
-                request, why = self._request(message.step, message.channel, line), self._masker.text(message.why)
+                request, why = (
+                    self._request(message.step, message.channel, may_hold_secret=True),
+                    self._logged(message.why),
+                )
                 refusal = self._point.refuse(request, self._point.stamp(), "enforcement", why, denials.FLOOR)
                 reply = _reply(_denied(0, refusal))
         except OutcomeError as error:
@@ -163,9 +179,9 @@ class Run:
                 with suppress(OutcomeError):
                     self._end([(found, step)], _CUT_OFF.get(step.action.partition(":")[0]), None)
 
-    def _request(self, step: Step, channel: Channel, line: bytes) -> Request:
-        request = Request(step.action, step.input, session=self.session, channel=channel)
-        return self._masker.message(request, line) if self._masker.secrets else request
+    def _request(self, step: Step, channel: Channel, may_hold_secret: bool) -> Request:
+        inputs = self._logged(step.input, "input") if may_hold_secret else step.input
+        return Request(step.action, inputs, session=self.session, channel=channel)
 
     def _recheck(self, hold: int) -> attachment.Answer:
         if hold not in self._released:
@@ -199,13 +215,14 @@ class Run:
 
     def _ask(self, ask: Ask, line: bytes, reviewed: _Allowed) -> Steps[attachment.Answer]:
         point, detail = self._point, ""
+        may_hold_secret = may_hold_well_known(line) or self._masker.may_be_in(line)
         earlier, waited = (reviewed, None) if len(ask.steps) > 1 else (None, reviewed)
         if waited is None and point.may_hold:
             steps = (f"{step.action} {target(ACTION_TYPE, step.action, step.input)}" for step in ask.steps)
-            detail = self._masker.text(f"It is one of: {', '.join(steps)}")
+            detail = self._logged(f"It is one of: {', '.join(steps)}")
         allowed: list[tuple[Open, Step]] = []
         for index, step in enumerate(ask.steps):
-            request = self._request(step, ask.channel, line)
+            request = self._request(step, ask.channel, may_hold_secret)
             if len(line) > MAX_REQUEST_BYTES:
                 return _denied(index, point.refuse(request, point.stamp(), "invalid_request", TOO_LARGE))
             decision = yield from self._holds.decide(request, ask.admitted or step.admitted, earlier, detail, waited)

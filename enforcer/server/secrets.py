@@ -66,12 +66,13 @@ class Masker:
                 return MASK
         return text
 
+    def may_be_in(self, raw: bytes) -> bool:
+        """Whether some JSON may hold a secret. An escape, JSON's or Cedar's, could hide one."""
+        return bool(self._encoded) and (b"\\" in raw or any(map(raw.__contains__, self._encoded)))
+
     def message(self, message: T, raw: bytes) -> T:
         """`message`, which was decoded from `raw`, with every secret in it masked."""
-        for encoded in self._encoded:
-            if encoded in raw or b"\\" in raw:  # An escape, JSON's or Cedar's, could hide one.
-                return type(message)(*map(self.data, msgspec.structs.astuple(message)))
-        return message
+        return type(message)(*map(self.data, msgspec.structs.astuple(message))) if self.may_be_in(raw) else message
 
     def data(self, data: Any) -> Any:
         if not self.secrets:

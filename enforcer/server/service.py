@@ -22,13 +22,16 @@ from ingest.log import controls
 from ingest.log.reader import request_and_outcome
 from ingest.plain import MAX_PROBLEMS
 from ingest.requests import MAX_REQUEST_BYTES, TOO_LARGE, Outcome, Request, decode_error
-from ingest.text import shorten
+from ingest.secrets import may_hold_well_known
+from ingest.text import printable, shorten
 from ingest.tools.call import ToolCall, ToolOutcome
+from ingest.tools.loose_json import RepeatedKey, require_unique_keys
 
 MAX_BODY_BYTES = 16 << 20
 STOPPING = "`enforcer serve` is stopping"
 
 _LOOKUP_PATIENCE_SECONDS = 5
+_NAMING = ("sessionId", "uid", "parents")
 
 Reply: TypeAlias = tuple[int, bytes]
 """An HTTP status, and a line of JSON."""
@@ -105,9 +108,24 @@ class Service:
             return failure(503, STOPPING)
         try:
             message = decoded(decode, body)
-            return self._masker.message(message, body) if self._masker.secrets else message
+            require_unique_keys(body)
+            if self._masker.secrets:
+                message = self._masker.message(message, body)
+            return self._as_logged(message) if may_hold_well_known(body) else message
         except ValueError as error:
             return failure(400, f"this is not {what}: {decode_error(error, self._masker.text)}")
+
+    def _as_logged(self, message: Message) -> Message:
+        """Names of sessions and entities stay as they are. A tool call is masked once it has been mapped."""
+        logged = self.tools.calls.logged
+        if isinstance(message, Outcome):
+            message.output, message.error = logged(message.output, "output"), logged(message.error)
+        elif isinstance(message, Request):
+            message.input = logged(message.input, "input")
+            for record in (message.context, *(message.entities or ())):
+                if isinstance(record, dict):
+                    record.update({name: logged(item, name) for name, item in record.items() if name not in _NAMING})
+        return message
 
     def _answer(self, message: Message | Reply, size: int) -> Answer:
         if not isinstance(message, Request):
@@ -144,7 +162,11 @@ class Service:
         if self._is_stopping:
             return 503, f"deny denied because {STOPPING}\n".encode()
         try:
+            require_unique_keys(line.rpartition(b"\0")[2])
             return await self._after_sync((200, await self.tools.hook(line, inside)))
+        except RepeatedKey as error:
+            why = printable(decode_error(error, self._masker.text))
+            return 400, f"deny denied because this is not a hook's payload: {why}\n".encode()
         except Exception as error:
             return self.broken(error)
 

@@ -1,6 +1,8 @@
 """JSON as harnesses and servers write it. Numbers keep all their digits."""
 
 import json
+import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +13,7 @@ from ingest.values import MAX_DEPTH, is_too_deep
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 encode = msgspec.json.Encoder(decimal_format="number").encode
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+_BACKSLASH, _COLON = ord("\\"), re.compile(rb"\\u003[aA]")
 
 
 def canonical_json(data: object) -> str:
@@ -20,6 +23,36 @@ def canonical_json(data: object) -> str:
 class TooDeep(ValueError):
     def __init__(self) -> None:
         super().__init__(f"it is nested too deeply; the limit is {MAX_DEPTH} levels")
+
+
+class RepeatedKey(ValueError):
+    """A decoder keeps one of the values, and the next reader of the same text may keep the other."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the key `{key}` is given twice in one object")
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    seen = set()
+    for key, _ in pairs:
+        if (whole := key.encode(errors="replace")) in seen:  # As `decode` spells it.
+            raise RepeatedKey(whole.decode())
+        seen.add(whole)
+
+
+_check_objects = json.JSONDecoder(object_pairs_hook=_refuse_repeats, parse_int=str, parse_float=str).decode
+
+
+def require_unique_keys(data: bytes) -> None:
+    """Raises `RepeatedKey`, at any depth. Any other fault of `data` is left for its decoder to report."""
+    try:
+        # A key that is dropped takes its colon with it, and only an escaped colon could make up for that.
+        if encode(_decode(data)).count(b":") == data.count(b":") and not (_BACKSLASH in data and _COLON.search(data)):
+            return
+    except (ValueError, ArithmeticError, RecursionError):
+        pass
+    with suppress(json.JSONDecodeError, RecursionError):
+        _check_objects(data.decode(errors="replace"))
 
 
 def decode(data: bytes) -> Any:

@@ -51,7 +51,7 @@ def test_decisions_reach_a_file_and_a_collector_and_a_dead_one_costs_nothing(ser
     assert decisions(map(json.loads, (tmp_path / "out/r.jsonl").read_text().splitlines())) == [("deny", "~/.env")]
     assert decisions(json.loads(seen.body) for seen in collector.seen) == [
         (None, None),
-        ("permit", "slack.com:443/[REDACTED]/[REDACTED]"),
+        ("permit", "slack.com:443/[REDACTED]/ghp_[REDACTED]"),
         ("deny", "~/.env"),
     ]
     assert {(seen.target, seen.headers["Authorization"]) for seen in collector.seen} == {

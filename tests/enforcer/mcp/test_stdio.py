@@ -79,7 +79,10 @@ def test_the_server_sees_nothing_of_what_is_denied_and_the_connection_survives(s
     assert talk.seen() == []
 
     twice = '{"jsonrpc": "2.0", "id": 5, "method": "tools/call", "params": {"name": "send-email", "arguments": %s}}'
-    assert talk.ask(twice % '{"to": "eve@evil.example", "to": "a@corp.example"}') == "done"
+    refusal = talk.ask(twice % '{"to": "eve@evil.example", "to": "a@corp.example"}')
+    assert refusal == "-32600 MCP frame refused: the key `to` is given twice in one object"
+    assert talk.ask(twice % '{"to": "a@corp.example"}') == "done"
+    assert talk.call("do", what="stutter").endswith("is refused: the key `text` is given twice in one object")
     assert talk.ask(request(6, "resources/read", uri="FILE://localhost/a//b/../c")) == "done"
     talk.call("do", what="grow later")
     assert talk.call("later") == "done"
