@@ -40,17 +40,31 @@ def _is_slip(name: str, meant: str) -> bool:
     return is_near or name.removeprefix(meant.removesuffix("e")) in ("s", "es", "ed", "ing", "_only")
 
 
+def _check_own_name(annotation: tree.Annotation, report: Report) -> None:
+    """An annotation that is not one of ours has no effect, so one that looks like ours is probably a mistake."""
+    name, value, span = annotation.name.lower(), annotation.value, annotation.span
+    message = f"`@{annotation.name}` has no effect"
+    for meant in MANNERS:
+        is_slip, help = _is_slip(name, meant), f"did you mean `@{meant}`?"
+        # One with a text, such as `@task("billing")`, is the author's own, unless it has the very same letters.
+        if is_slip and (not value or value[0].isdecimal() or sorted(name) == sorted(meant)):
+            report.error("annotation", message, span, help)
+        elif (is_slip and name[0] == meant[0]) or name.startswith(f"{meant}_"):
+            report.warn("annotation", message, span, help)
+    if name in ("id", "ids", "di"):
+        report.warn("annotation", message, span, "did you mean `@id`?")
+    elif _is_slip(name, "description") or name in ("desc", "descr", "describe"):
+        report.warn("annotation", message, span, "did you mean `@description`?")
+
+
 def check_manners(rule: tree.Rule, report: Report) -> None:
     given = _given(rule)
     for annotation in rule.annotations:
-        name, value, span = annotation.name, annotation.value, annotation.span
+        name, span = annotation.name, annotation.span
+        if name in ("id", "description"):
+            continue
         if name not in MANNERS:
-            # One with a text, such as `@task("billing")`, is the author's own, unless it has the very same letters.
-            is_like_ours = not value or value[0].isdecimal()
-            for meant in (meant for meant in MANNERS if _is_slip(name.lower(), meant)):
-                if not (is_like_ours or sorted(name.lower()) == sorted(meant)):
-                    continue
-                report.error("annotation", f"`@{name}` has no effect", span, f"did you mean `@{meant}`?")
+            _check_own_name(annotation, report)
         elif rule.effect == "permit":
             help = "a `permit` would simply allow; keep it, and add a `forbid` with this annotation"
             report.error("annotation", f"`@{name}` is only for a `forbid`", span, help)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from enforcer.attachment import Watch
 from enforcer.sandbox import places
 from enforcer.sandbox.layout import CHANGE, GRANTS, READ, WRITE, Entry
+from enforcer.sandbox.misspellings import misspelt_denials
 from enforcer.sandbox.plan import Plan, Spec
 from ingest.paths import overlap, passes_through, spelt, within
 
@@ -82,4 +83,5 @@ def _brokered(plan: Plan, watches: Sequence[Watch]) -> Iterator[str]:
 
 
 def messages(plan: Plan, watches: Sequence[Watch], is_brokered: bool) -> list[str]:
-    return [*_granted(plan), *(_brokered(plan, watches) if is_brokered else ()), *_warnings(plan, watches)]
+    brokered = _brokered(plan, watches) if is_brokered else ()
+    return [*_granted(plan), *brokered, *_warnings(plan, watches), *misspelt_denials(plan)]

@@ -335,6 +335,7 @@ def temporal_on_path(test):
     return f"temporal {{ exists (p: String). formerly within 1h {read} && {test} }}"
 
 
+READS = box("fs:read")
 READ_BEFORE = 'temporal { formerly within 30d Box::Action::"fs:read"::response{} }'
 
 
@@ -344,12 +345,12 @@ READ_BEFORE = 'temporal { formerly within 30d Box::Action::"fs:read"::response{}
         (box("fs:raed"), "error", "policy references unknown action"),
         (box("fs:read", f'context.input.path like "{HOME}/src/*"'), "error", "write `~/src/*`"),
         (box("fs:read", '["~/src/"].contains(context.input.path)'), "error", "never ends in `/`"),
-        (box("fs:write", READ_BEFORE.replace("{}", f'{{input.path: "{HOME}"}}')), "error", "inert literal"),
+        (READS + box("fs:write", READ_BEFORE.replace("{}", f'{{input.path: "{HOME}"}}')), "error", "inert literal"),
         ('@id("a") permit(); @id("a") forbid();', "error", "one @id to more than one rule"),
-        (box("fs:write", temporal_on_path('p == "/tmp/"')), "error", "never ends in `/`"),
+        (READS + box("fs:write", temporal_on_path('p == "/tmp/"')), "error", "never ends in `/`"),
         (box("fs:other"), "error", "reserved action"),
         ("permit();" + box("fs:write", READ_BEFORE), "error", "cap as a permit"),
-        (box("fs:write", READ_BEFORE.replace("30d", "366d")), "error", "365d"),
+        (READS + box("fs:write", READ_BEFORE.replace("30d", "366d")), "error", "365d"),
         (box("fs:write", 'context.input.path == "/a"') + box("fs:write", READ_BEFORE), "warning", "does not limit"),
         (box("shell:exec", 'context.input.program == "/bin/rm"'), "warning", "program_path"),
         (box("fs:read", f'context.input.path like "*{HOME}/a"'), "warning", "spell the home directory"),

@@ -1,0 +1,129 @@
+"""Permits that can allow nothing, because what they need never comes: an address, or the outcome of another action."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+from compiler import tree
+from compiler.diagnostics import Report
+from compiler.spellings import built_in_actions, built_in_patterns, input_field
+from compiler.tree import Node
+from ingest.vocabulary import ACTION_TYPE, RESOLVE, TOKENISE, VERBS
+
+_ADDRESSES = ("ip", "ip4", "ip6")
+_ORDER = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_ADMITTED_WITH = {
+    "fs:move": ["fs:write", "fs:delete"],  # Of a rename's destination.
+    "shell:spawn": [action for action in VERBS if action.startswith(("fs:", "shell:"))],  # In a tool's sandbox.
+}
+"""The actions that need no `permit` of their own once one of these is allowed."""
+
+_IsFalse: TypeAlias = Callable[[Node], bool]
+
+
+def _number(term: Node, is_false: _IsFalse) -> int | None:
+    match term:
+        case tree.Literal(_, int(number)):
+            return number
+        case tree.Aggregate(body=body) if _truth(body, is_false) is False:
+            return 0
+    return None
+
+
+def _truth(node: Node, is_false: _IsFalse) -> bool | None:
+    """The value of a condition, given the tests that are known to be false. None if that does not settle it."""
+    match node:
+        case tree.Literal(_, bool(value)):
+            return value
+        case tree.Not(_, body) | tree.Operation(_, "!", (body,)):
+            return None if (inner := _truth(body, is_false)) is None else not inner
+        case tree.Chain(_, "||", parts):
+            values = {_truth(part, is_false) for part in parts}
+            return True if True in values else None if None in values else False
+        case tree.Chain(_, "&&", parts) | tree.Both(_, parts) | tree.Rule(conditions=parts):
+            values = {_truth(part, is_false) for part in parts}
+            return False if False in values else None if None in values else True
+        case tree.If(_, condition, then, otherwise) if (chosen := _truth(condition, is_false)) is not None:
+            return _truth(then if chosen else otherwise, is_false)
+        case tree.Leaf(_, formula):
+            return _truth(formula, is_false)
+        case tree.Past(body=body) | tree.Since(anchor=body) | tree.Exists(body=body):
+            return False if _truth(body, is_false) is False else None
+        case tree.Comparison(_, name, left, right):
+            one, other = _number(left, is_false), _number(right, is_false)
+            if one is not None and other is not None:
+                return bool(_ORDER[name](one, other))
+    return False if is_false(node) else None
+
+
+def _needs_address(node: Node) -> bool:
+    match node:
+        case tree.Has(_, base, path) if found := tree.reference_of(base):
+            return found.root == "context" and found.path + path in [("input", name) for name in _ADDRESSES]
+        case tree.Comparison() | tree.Like():
+            return any(input_field(side) in _ADDRESSES for side in tree.children(node))
+    return False
+
+
+def _check_addresses(permits: list[tree.Rule], report: Report) -> None:
+    """The gateway decides a connection by its host's name, with no address, before it decides each address."""
+    tests = {
+        rule: test
+        for rule in permits
+        if "net:connect" in built_in_actions(rule) and (test := next(filter(_needs_address, tree.walk(rule)), None))
+    }
+    # One that reads the address and holds without it may be there to allow the first step alone.
+    if all(_truth(rule, _needs_address) is False for rule in tests):
+        message = "a connection is first decided by its host's name, with no address, so this `permit` allows none"
+        help = "permit the `host`, and write a `forbid` for the addresses that are not wanted"
+        for test in tests.values():
+            report.warn("dead-permit", message, test.span, help)
+
+
+def _awaits(never: set[str], node: Node) -> bool:
+    """Whether `node` is a pattern that only an allowed request of one of these actions can match."""
+    if not (isinstance(node, tree.Pattern) and node.action.type == ACTION_TYPE and node.action.id in never):
+        return False
+    verdicts = (one.term for one in node.constraints if one.path == ("verdict",))
+    is_allowed = any(isinstance(term, tree.Literal) and term.value == "allow" for term in verdicts)
+    return is_allowed or node.kind in ("response", "error")
+
+
+def _is_stuck(rule: tree.Rule, never: set[str]) -> bool:
+    return _truth(rule, partial(_awaits, never)) is False
+
+
+def _never_allowed(permits: list[tree.Rule]) -> set[str]:
+    """Permits that wait for each other allow nothing, so this starts from those that wait for none."""
+    never = VERBS.keys() - {TOKENISE, RESOLVE}
+    while True:
+        live = (rule for rule in permits if not _is_stuck(rule, never))
+        allowed = {action for rule in live for action in built_in_actions(rule)}
+        allowed.update(*(_ADMITTED_WITH.get(action, ()) for action in [*allowed]))
+        if never.isdisjoint(allowed):
+            return never
+        never -= allowed
+
+
+def _check_waits(permits: list[tree.Rule], report: Report) -> None:
+    never = _never_allowed(permits)
+    for rule in permits:
+        awaited = {pattern.action.id: pattern for pattern in built_in_patterns(rule) if _awaits(never, pattern)}
+        if awaited and _is_stuck(rule, never):
+            action = next((one for one in awaited if not _is_stuck(rule, never - {one})), next(iter(awaited)))
+            message = f"this `permit` waits for an allowed `{action}`, and no `permit` can allow the first one"
+            report.warn("dead-permit", message, awaited[action].action_span, f"add a `permit` for `{action}`")
+
+
+def check_permits(rules: list[tree.Rule], report: Report) -> None:
+    permits = [rule for rule in rules if rule.effect == "permit"]
+    _check_addresses(permits, report)
+    _check_waits(permits, report)
