@@ -31,14 +31,14 @@ _TOKENS = (
 _TOKENS_OR_SHORT = (*_TOKENS, rf"(?<![^\n=]){_SHORT_KEY}")  # Elsewhere a short one could as well be a folder's name.
 BY_FORM = (_LOOSE_PEM, *_TOKENS_OR_SHORT)
 _WELL_KNOWN = re.compile("|".join((_PEM, *_TOKENS, rf"(?<==){_SHORT_KEY}")))
-# How each of those starts.
-_KINDS = (
+KINDS = (
     rf"{_BEGIN}|sk-(?:ant-|proj-)?|[rs]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|pypi-|hf_|npm_|A[KS]IA|AIza"
     r"|xox[abeprs]-|xapp-|eyJ"
 )
-_KIND = re.compile(_KINDS)
+"""How each of those starts. A mask leaves this much."""
+_KIND = re.compile(KINDS)
 _KIND_OR_ESCAPE = re2.Set.SearchSet()  # A set is quicker than a pattern, since it makes no match object.
-_KIND_OR_ESCAPE.Add(rf"{_KINDS}|\\u00[2-7]".encode())
+_KIND_OR_ESCAPE.Add(rf"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u....)(?:{KINDS})|{_BEGIN}|\\u00[2-7]".encode())
 _KIND_OR_ESCAPE.Compile()
 _SHORTEST_WELL_KNOWN = len("=sk-1234567")
 _IN_VALUE = r"""[^\s"'`\\&|;,(){}<>\[\]]"""

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enforcer.deciding.masking import FormMasker
-from ingest.secrets import MASK, Scrubber
+from ingest.secrets import MASK, Scrubber, may_hold_well_known
 from tests.box import PERMIT_ALL, forbid
 from tests.enforcer.hooks.test_hooks import hook, payload
 from tests.enforcer.mcp.test_stdio import SERVER
@@ -67,6 +67,14 @@ def test_a_secret_keeps_only_its_kind_live_and_in_an_import(secret, kind):
 )
 def test_ordinary_text_and_the_commands_after_a_header_stay(text):
     assert masker().masked(text) == text
+
+
+@given(st.characters(exclude_categories=["Cs"]), st.booleans())
+def test_the_quick_test_of_json_misses_no_secret(before, is_ascii):
+    text = f"a{before}{TOKEN}"
+    is_masked = masker().masked(text) != text
+    assert is_masked != (before.isascii() and before.isalnum())
+    assert may_hold_well_known(json.dumps(text, ensure_ascii=is_ascii).encode()) or not is_masked
 
 
 PARTS = st.lists(st.sampled_from([KEY_LIKE, TOKEN, "eyJaaaaaaaa.aaaaaaaa.", "pem", "_test", "a", "1", "/", ".", " "]))
