@@ -24,6 +24,7 @@ from compiler.check_names import check_names
 from compiler.check_temporal import check_leaves
 from compiler.diagnostics import MAX_REPORTED, Diagnostic, Report, Source, TooManyErrors
 from compiler.event_schema import DEFAULT_EVENT_SCHEMA, parse_event_schema
+from compiler.library import DEFAULT_LIBRARY
 from compiler.lower import lower
 from compiler.manners import check_manners
 from compiler.parse_policy import parse_policy
@@ -51,7 +52,7 @@ class Sources(Struct, frozen=True):
 
     def with_defaults(self) -> "Sources":
         events = _BUILT_IN_EVENTS if self.policy_schema is None else DEFAULT_EVENT_SCHEMA
-        actions, library = self.policy_schema or _BUILT_IN_ACTIONS, self.macros or macros.DEFAULT_LIBRARY
+        actions, library = self.policy_schema or _BUILT_IN_ACTIONS, self.macros or DEFAULT_LIBRARY
         return Sources(self.policy, actions, self.event_schema or events, library, self.providers, self.observe)
 
 
@@ -81,11 +82,12 @@ def compile_policy(
     full = sources.with_defaults()
     assert full.policy_schema and full.event_schema and full.macros
     schema, providers, rules, can_validate = Schema({}, {}), BUILT_IN, list[tree.Rule](), False
+    additions: list[tree.Node] = []
     with suppress(TooManyErrors):
         schema = parse_event_schema(full.event_schema, parse_action_schema(full.policy_schema, report), report)
         providers = parse_providers(full.providers, report)
         can_validate = not report.errors
-        rules = _load(full.policy, full.macros, providers, report)
+        rules, additions = _load(full.policy, full.macros, providers, report)
     loaded = not report.errors
     staging = Staging(
         rules, schema, full.event_schema, partial(_validate, full.policy_schema, schema, providers), stage
@@ -96,10 +98,12 @@ def compile_policy(
         if can_validate:
             staging.check(rules, report)
             _check_context_reads(rules, report)
-            if sources.policy_schema is None or full.policy_schema.text.startswith(vocabulary.ACTION_SCHEMA):
+            if sources.policy_schema is None or vocabulary.extends_built_in(full.policy_schema.text):
                 check_box(rules, home, report)
             for rule in rules if portable else ():
                 lints.check_portable(rule, schema, full.event_schema is _BUILT_IN_EVENTS, report)
+            for node in additions if portable else ():
+                lints.refuse_macro(node, report)
     if per_session and _SESSION not in schema.keys:
         schema = structs.replace(schema, keys=(*schema.keys, _SESSION))
     program = (
@@ -110,8 +114,8 @@ def compile_policy(
     return Compiled(program, providers, report.in_order(), rules, staging)
 
 
-def _load(policy: Source, library: Source, providers: Providers, report: Report) -> list[tree.Rule]:
-    """The rules that can run, expanded."""
+def _load(policy: Source, library: Source, providers: Providers, report: Report) -> tuple[list[tree.Rule], list[tree.Node]]:
+    """The rules that can run, expanded; and their calls of macros that only enforcer can expand."""
     defined: dict[str, tree.Macro | None] = {}
     for source in (library, policy):
         declarations, names = parse_policy(source, report)
@@ -127,7 +131,7 @@ def _load(policy: Source, library: Source, providers: Providers, report: Report)
                 check_providers.refuse_scripts(expanded, providers, report)
                 if report.errors == errors:
                     rules.append(expanded)
-    return rules
+    return rules, [call for rule in declarations for call in lints.unportable_calls(rule, defined)]
 
 
 def _has_signatures(rule: tree.Rule, schema: Schema) -> bool:

@@ -1,5 +1,7 @@
 """Warnings for rules that are valid and rarely mean what their author meant, and errors for `check --portable`."""
 
+from functools import partial
+
 from compiler import tree
 from compiler.binding import spelling
 from compiler.check_temporal import reads_verdict
@@ -55,12 +57,24 @@ def lint(rule: tree.Rule, schema: Schema, report: Report) -> None:
             report.warn("never-holds", "a pattern on a group matches none of its members", node.action_span, help)
 
 
-def check_portable(rule: tree.Rule, schema: Schema, built_in: bool, report: Report) -> None:
-    def refuse(what: str, node: Node) -> None:
-        report.error(
-            "not-portable", f"{what} is an addition of enforcer's, which other Dogwood engines lack", node.span
-        )
+def _refuse_addition(what: str, node: Node, report: Report) -> None:
+    report.error("not-portable", f"{what} is an addition of enforcer's, which other Dogwood engines lack", node.span)
 
+
+def unportable_calls(rule: Node, macros: dict[str, tree.Macro | None]) -> list[Node]:
+    """The calls of macros that take a `like` pattern, as `changes` does."""
+    calls = [*tree.find(rule, tree.MacroCall)]
+    bodies = {call.name: macro.body for call in calls if (macro := macros.get(call.name))}
+    unportable = {name for name, body in bodies.items() if any(tree.find(body, tree.OpenPattern))}
+    return [call for call in calls if call.name in unportable]
+
+
+def refuse_macro(call: Node, report: Report) -> None:
+    _refuse_addition("a macro that takes a `like` pattern", call, report)
+
+
+def check_portable(rule: tree.Rule, schema: Schema, built_in: bool, report: Report) -> None:
+    refuse = partial(_refuse_addition, report=report)
     for node in (inner for leaf in tree.find(rule, tree.Leaf) for inner in tree.walk(leaf)):
         match node:
             case tree.Like() | tree.Constraint(pattern=tuple()):

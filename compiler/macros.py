@@ -4,31 +4,16 @@ A body cannot call a macro, so expansion ends. It can still double a tree at eac
 rather than copied, and the size that a result would have is checked before anything walks it.
 """
 
+from msgspec import structs
+
 from compiler import tree
-from compiler.diagnostics import LoadError, Report, Source, suggest
-from compiler.tokens import MAX_NESTING
+from compiler.diagnostics import LoadError, Report, suggest
+from compiler.library import scoped
+from compiler.tokens import MAX_NESTING, as_pattern
 from compiler.tree import Node
 
 MAX_NODES, MAX_FORMULA_NODES = 1_000_000, 5000
 MAX_DEPTH = 2 * MAX_NESTING
-
-DEFAULT_LIBRARY = Source(
-    "the default macro library",
-    """\
-def temporal count_within(?window, ?what) {
-  count for ($at: Timepoint). where formerly within ?window (?what && tp($at))
-};
-def temporal sum_within(?amount, ?window, ?what) {
-  sum ?amount for (?amount: Long), ($at: Timepoint). where formerly within ?window (?what && tp($at))
-};
-def temporal count_distinct_within(?item, ?window, ?what) {
-  count for (?item: String). where formerly within ?window ?what
-};
-def temporal bind(?name, ?value, ?condition) {
-  exists (?name: Long). (?name == ?value && ?condition)
-};
-""",
-)
 
 _RESERVED = {"decimal", "datetime", "duration", "ip", "let", "in", "where", "for", "sum", "count", "tp"}
 _RESERVED |= {"formerly", "previous", "since", "true", "false"}
@@ -83,7 +68,7 @@ class Expander:
     def rule(self, rule: tree.Rule) -> tree.Rule:
         self._extents.clear()
         self._work_left = self._nodes_left
-        expanded = tree.rebuilt(rule, self._expand)
+        expanded = tree.rebuilt(scoped(rule, self._macros), self._expand)
         self._nodes_left -= self._extent(expanded)[0]
         return expanded
 
@@ -156,6 +141,11 @@ class Expander:
 
 
 def _joined(node: Node) -> Node:
+    if isinstance(node, tree.OpenPattern):
+        if not (isinstance(node.pattern, tree.Literal) and node.pattern.span.text.startswith('"')):
+            message = "the macro uses this argument as a `like` pattern, so it must be a string in quotes"
+            raise LoadError(message, node.pattern.span, code="macro")
+        return structs.replace(node.test, span=node.pattern.span, pattern=as_pattern(node.pattern.span))
     if not isinstance(node, tree.Extended):
         return node
     base = node.base

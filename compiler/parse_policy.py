@@ -139,8 +139,7 @@ class _PolicyParser(TemporalParser):
             path = (self.string(),) if self.token.kind == "string" else (self.name("an attribute name"), *self.dotted())
             result = tree.Has(left.span.to(self.last), left, path)
         elif operator == "like":
-            pattern = self.pattern()
-            result = tree.Like(left.span.to(self.last), left, pattern)
+            result = self.like(left)
         elif operator == "is":
             result = self._is(left, self._sum)
         else:

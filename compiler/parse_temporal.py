@@ -4,6 +4,8 @@ An item is parsed before it is known to be a formula or a term, since a macro's 
 refuses the wrong sort once macros are expanded.
 """
 
+from typing import cast
+
 from msgspec import structs
 
 from compiler import tree
@@ -91,10 +93,18 @@ class TemporalParser(Cursor):
         if self.at(*COMPARISONS):
             operator, right = self.advance().text, self.atom()
             return tree.Comparison(left.span.to(self.last), operator, left, right)
-        if self.accept("like"):
-            pattern = self.pattern()
-            return tree.Like(left.span.to(self.last), left, pattern)
-        return left
+        return self.like(left) if self.accept("like") else left
+
+    def like(self, subject: Node) -> Node:
+        return self._with_pattern(tree.Like(subject.span, subject, ()))
+
+    def _with_pattern(self, test: tree.Like | tree.Constraint) -> Node:
+        """`test` with the pattern that follows its `like`."""
+        if self.token.kind == "parameter":
+            parameter = self.parameter()
+            return tree.OpenPattern(span := test.span.to(self.last), structs.replace(test, span=span), parameter)
+        pattern = self.pattern()
+        return structs.replace(test, span=test.span.to(self.last), pattern=pattern)
 
     def _window(self) -> Node:
         self.expect("within", help="every temporal operator needs a window, as in `formerly within 1h`")
@@ -247,5 +257,7 @@ class TemporalParser(Cursor):
         if self.expect(":", "like", help="a pattern matches a field with `:`, as in `input.size: 3`").text == ":":
             term = self.atom()
             return tree.Constraint(start.to(self.last), path, path_span, term)
-        pattern = self.pattern()
-        return tree.Constraint(start.to(self.last), path, path_span, tree.Wildcard(self.last), pattern)
+        # An `OpenPattern` becomes a constraint when its macro is expanded.
+        return cast(
+            tree.Constraint, self._with_pattern(tree.Constraint(start, path, path_span, tree.Wildcard(self.token.span)))
+        )

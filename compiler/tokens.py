@@ -80,6 +80,11 @@ def _pieces(token: Token, wildcards: bool) -> list[str]:
     return ["".join(piece) for piece in pieces]
 
 
+def as_pattern(string: Span) -> tuple[str, ...]:
+    """A string literal, read again as a `like` pattern."""
+    return tuple(_pieces(Token("string", string.text, string), wildcards=True))
+
+
 class Cursor:
     """A position in the tokens of one source. No parser backtracks, so parsing takes linear time."""
 

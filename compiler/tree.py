@@ -37,6 +37,13 @@ class Parameter(Node, frozen=True):
     name: str
 
 
+class OpenPattern(Node, frozen=True):
+    """In a macro's body, a `Like` or a `Constraint` whose pattern is a parameter."""
+
+    test: Node
+    pattern: Node
+
+
 class MacroCall(Node, frozen=True):
     name: str
     arguments: tuple[Node, ...]
@@ -209,7 +216,7 @@ class Comparison(Node, frozen=True):
     right: Node
 
 
-FORMULAS = (Pattern, Extended, Both, Not, Past, Since, Exists, Timepoint, Comparison, Like)
+FORMULAS = (Pattern, Extended, Both, Not, Past, Since, Exists, Timepoint, Comparison, Like, OpenPattern)
 TERMS = (Literal, Name, Wildcard, Asked, DecimalLiteral, Aggregate, SetLiteral)
 
 

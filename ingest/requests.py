@@ -11,11 +11,11 @@ from msgspec import Struct, structs
 from ingest.conform import SCOPE_FIELDS, Mismatch, missing, value_mismatches
 from ingest.errors import InputError, did_you_mean
 from ingest.event import NO_ENTITIES, Channel, Event
-from ingest.plain import Readers
+from ingest.plain import Reader, Readers
 from ingest.schema import EntityOf, Pin, RecordOf, Reference, Schema, Signature, type_at
 from ingest.text import shorten
 from ingest.values import Entity, Path, Record, Value, at_path
-from ingest.vocabulary import ACTION_TYPE
+from ingest.vocabulary import ACTION_TYPE, FILE_FACTS
 
 DEFAULT_SESSION = "default"
 MAX_REQUEST_BYTES = 1 << 20
@@ -81,6 +81,16 @@ def refitted(event: Event, schema: Schema) -> Event:
     )
 
 
+def _without(names: set[str], read: Reader) -> Reader:
+    """A schema that was saved without some optional inputs goes on working. No rule under it can read them."""
+
+    def read_the_rest(data: Any, problems: list[Mismatch]) -> "Value | None":
+        rest = {name: item for name, item in data.items() if name not in names} if isinstance(data, dict) else data
+        return read(rest, problems)
+
+    return read_the_rest if names else read
+
+
 class _Form:
     """How one action's requests and outcomes are read."""
 
@@ -94,7 +104,9 @@ class _Form:
         self.needs_input = self.has_input and "input" not in declared.context.optional
         self.has_session = "sessionId" in attributes
         self.needs_context = bool(rest.keys() - declared.context.optional)
-        self.input = readers.of(attributes.get("input", RecordOf()), "input")
+        self.input = readers.of(inputs := attributes.get("input", RecordOf()), "input")
+        if action.type == ACTION_TYPE and action.id.startswith("fs:") and isinstance(inputs, RecordOf):
+            self.input = _without(FILE_FACTS.keys() - inputs.attributes.keys(), self.input)
         self.context = readers.of(RecordOf(rest, declared.context.optional), "context")
         self.outputs = output.attributes if isinstance(output, RecordOf) else {}
         # The action has happened by then, so an output that leaves a field out is still worth recording.

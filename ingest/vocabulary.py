@@ -41,7 +41,7 @@ FILE_FACTS = {
     "git_keys": "Set<String>",
 }
 """What tells one deed from another. A Bool is true or absent. A schema that lacks these does not get them."""
-_ADDED_TO_FILES = ", ".join([_ADDED, *(f"{name}?: {kind}" for name, kind in FILE_FACTS.items())])
+_FACTS = "".join(f", {name}?: {kind}" for name, kind in FILE_FACTS.items())
 
 
 _UTILITIES = (
@@ -89,7 +89,7 @@ def _mcp_target(call: Any) -> str:
 VERBS = {
     **{
         f"fs:{name}": Verb(
-            f"path: String, operation: Fs{name.title()}Operation, program_path?: String, {_ADDED_TO_FILES}",
+            f"path: String, operation: Fs{name.title()}Operation, program_path?: String, {_ADDED}{_FACTS}",
             "result: FsResponseResult",
             itemgetter("path"),
         )
@@ -147,6 +147,11 @@ ACTION_SCHEMA = "\n".join(
         "}\n",
     ]
 )
+
+
+def extends_built_in(schema: str) -> bool:
+    """Whether it starts with the built-in actions, as one from `enforcer schema` does, with or without `FILE_FACTS`."""
+    return schema.startswith((ACTION_SCHEMA, ACTION_SCHEMA.replace(_FACTS, "")))
 
 
 def event_schema(principal: str) -> str:
