@@ -46,6 +46,8 @@ class Sources(Struct, frozen=True):
     macros: Source | None = None
     providers: Source | None = None
     observe: bool = False
+    packs: Source | None = None
+    """More rules, which follow the policy's and have only their own macros."""
 
     def parts(self) -> dict[str, Source]:
         return {name: part for name, part in structs.asdict(self).items() if isinstance(part, Source)}
@@ -53,7 +55,7 @@ class Sources(Struct, frozen=True):
     def with_defaults(self) -> "Sources":
         events = _BUILT_IN_EVENTS if self.policy_schema is None else DEFAULT_EVENT_SCHEMA
         actions, library = self.policy_schema or _BUILT_IN_ACTIONS, self.macros or DEFAULT_LIBRARY
-        return Sources(self.policy, actions, self.event_schema or events, library, self.providers, self.observe)
+        return structs.replace(self, policy_schema=actions, event_schema=self.event_schema or events, macros=library)
 
 
 class Compiled(Struct, frozen=True):
@@ -88,6 +90,8 @@ def compile_policy(
         providers = parse_providers(full.providers, report)
         can_validate = not report.errors
         rules, additions = _load(full.policy, full.macros, providers, report)
+        if full.packs:
+            rules += _load(full.packs, Source("", ""), providers, report)[0]
     loaded = not report.errors
     staging = Staging(
         rules, schema, full.event_schema, partial(_validate, full.policy_schema, schema, providers), stage
@@ -114,7 +118,9 @@ def compile_policy(
     return Compiled(program, providers, report.in_order(), rules, staging)
 
 
-def _load(policy: Source, library: Source, providers: Providers, report: Report) -> tuple[list[tree.Rule], list[tree.Node]]:
+def _load(
+    policy: Source, library: Source, providers: Providers, report: Report
+) -> tuple[list[tree.Rule], list[tree.Node]]:
     """The rules that can run, expanded; and their calls of macros that only enforcer can expand."""
     defined: dict[str, tree.Macro | None] = {}
     for source in (library, policy):

@@ -44,7 +44,6 @@ def temporal deleted(?path) {
 )
 
 
-
 def _actions(node: Node, macros: dict[str, tree.Macro | None]) -> list[tree.Literal]:
     """The only actions for which a condition can hold, as far as its default macros say. With none, it may be any."""
     match node:

@@ -15,7 +15,7 @@ from compiler.diagnostics import Source
 from enforcer.answers import Decision, OutcomeError, PolicyError
 from enforcer.deciding.calls import Calls
 from enforcer.deciding.holds import TICK_SECONDS, Holds, Waiting, begin
-from enforcer.deciding.loading import load, read_source
+from enforcer.deciding.loading import load, read_packs, read_source
 from enforcer.deciding.point import DecisionPoint, Held
 from enforcer.deciding.toolbox import Toolbox
 from ingest.errors import InputError, StateError
@@ -82,7 +82,9 @@ class Engine:
         try:
             rules = _source("policy", policy)
             assert rules is not None
-            sources = Sources(rules, **{name: _source(name, given) for name, given in others.items()}, observe=observe)
+            parts = {name: _source(name, given) for name, given in others.items()}
+            packs = None if isinstance(policy, str) else read_packs(os.fspath(policy))
+            sources = Sources(rules, **parts, observe=observe, packs=packs)
             loaded = load(sources, engine, folder, implementations)
         except (InputError, StateError) as error:
             raise PolicyError([f"error: {error}"]) from None

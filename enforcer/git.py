@@ -17,6 +17,15 @@ def git(*arguments: str) -> str:
     program = shutil.which("git", path=outside_search_path())
     if not program:
         return ""
-    command = [program, "-c", "core.fsmonitor=false", *arguments]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    # The repository's config may be an agent's. With these, no command that only reads will start what that names.
+    command, env = [program, "-c", "core.fsmonitor=false", *arguments], os.environ | {"GIT_ALLOW_PROTOCOL": ""}
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False, env=env)
     return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def config_entries(program: str, config: bytes) -> list[tuple[str, str]] | None:
+    """Each key and value, as Git reads them; or None if it cannot. Git sees no repository, and follows no `include`."""
+    command, env = [program, "config", "--file", "-", "--no-includes", "--list", "-z"], {"GIT_DIR": os.devnull}
+    done = subprocess.run(command, input=config, capture_output=True, check=False, cwd="/", env=env)
+    entries = (os.fsdecode(entry).partition("\n") for entry in done.stdout.split(b"\0")[:-1])
+    return None if done.returncode else [(key, value) for key, _, value in entries]

@@ -30,6 +30,7 @@ from enforcer.attachment import (
     Welcome,
     Withdraw,
 )
+from enforcer.packs import packs_for
 from enforcer.places import HANDOVER_SOCKET, socket_address
 from ingest.errors import InputError, StateError
 from ingest.paths import as_text
@@ -55,14 +56,15 @@ def _lost(error: OSError | None) -> Lost:
     return Lost(f"`enforcer serve` has {f'not answered for {_ANSWER_SECONDS} seconds' if is_silent else 'ended'}")
 
 
-def policy_texts(files: dict[str, str], state: Path) -> dict[str, str]:
+def policy_texts(files: dict[str, str], state: Path, config: str | None) -> dict[str, str]:
     for path in [*map(os.path.abspath, files.values()), str(state)]:
         if as_text(path) != path:
             raise InputError(f"{as_text(path)} is not UTF-8, so it cannot hold a policy or a log; use another place")
     for name in files.values():
         if os.path.exists(name) and not os.path.isfile(name) and name != os.devnull:
             raise InputError(f"{name} must be a regular file, since `serve` reads it too")
-    return {part: read_text(Path(name), name) for part, name in files.items()}
+    texts = {part: read_text(Path(name), name) for part, name in files.items()}
+    return texts | {"packs": packs} if (packs := packs_for(files["policy"], config)) else texts
 
 
 class Link:

@@ -37,6 +37,12 @@ def links_to(path: str) -> dict[str, str]:
     return links
 
 
+def name_through(link: str, rest: Iterable[str]) -> list[str]:
+    """What a path is called at one of its links, with `rest` still to follow; unless `..` leads out of that again."""
+    name = os.path.normpath("/".join([link, *rest]))
+    return [name] if within(name, link) else []
+
+
 def passes_through(path: str, trees: Iterable[str]) -> bool:
     """Whether `path`, or a link on the way to it, is in one of `trees`."""
     hops = (os.path.realpath(path), *links_to(path))

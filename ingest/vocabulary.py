@@ -37,7 +37,9 @@ FILE_FACTS = {
     "replaced": "Bool",
     "scratch": "Bool",
     "created": "Bool",
+    "new_checkout": "Bool",
     "tracked": "Bool",
+    "private": "Bool",
     "git_keys": "Set<String>",
 }
 """What tells one deed from another. A Bool is true or absent. A schema that lacks these does not get them."""

@@ -27,8 +27,23 @@ def needs(program: p.Program) -> list[Need]:
                 found[Need(reach + literal.window)] = None  # Any event at all changes these.
                 continue
             for atom in p.atoms(literal):
-                found[_need(simplified, atom, reach + literal.window, reach == 0, program)] = None
+                cases = _cases(simplified, atom)
+                # One clause's last event is enough only if nothing but the choice among the clauses is asked.
+                is_plain = cases == [atom] or not (atom.arguments or simplified.clauses[atom.predicate].body[1:])
+                for case in cases:
+                    found[_need(simplified, case, reach + literal.window, reach == 0 and is_plain, program)] = None
     return list(found)
+
+
+def _cases(simplified: Simplified, atom: p.Atom) -> list[p.Atom]:
+    """Atoms of which one holds wherever `atom` does. A formula has no `||`, so `changed` is `!(!A && !B && !C)`."""
+    body = simplified.clauses[atom.predicate].body
+    for literal in () if any(isinstance(literal, p.Happened) for literal in body) else body:
+        inner = simplified.clauses[literal.atom.predicate].body if isinstance(literal, p.Not) else ()
+        cases = [item.atom for item in inner if isinstance(item, p.Not)]
+        if cases and len(cases) == len(inner):
+            return cases
+    return [atom]
 
 
 def _need(simplified: Simplified, atom: p.Atom, seconds: int, only_now: bool, program: p.Program) -> Need:

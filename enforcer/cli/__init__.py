@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from enforcer.cli.analyse import export, log, report, sql, verify
-from enforcer.cli.author import check, compile_, explain, import_, replay, suggest, test
+from enforcer.cli.author import check, compile_, explain, import_, packs, replay, suggest, test
 from enforcer.cli.completing import complete_paths, completion
 from enforcer.cli.connect import hook, mcp, policy, schema
 from enforcer.cli.operate import demo, doctor, init, profile, run, serve
@@ -18,7 +18,7 @@ from enforcer.cli.oversee import approvals, approve, deny, prune, resume, status
 
 _BY_USER = {
     "To start": (demo, init, doctor, completion),
-    "For policy authors": (check, test, replay, explain, suggest, compile_, schema),
+    "For policy authors": (check, test, replay, explain, suggest, packs, compile_, schema),
     "For operators": (run, serve, mcp, hook, profile, prune),
     "For approvers": (approvals, approve, deny, status, suspend, resume),
     "For analysts": (sql, log, report, import_, export, verify),

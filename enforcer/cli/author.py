@@ -41,6 +41,21 @@ def compile_(policy: str, cost: bool, **schemas: Any) -> None:
     click.echo(cost_table(program) if cost else program_text(program))
 
 
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+def packs(names: tuple[str, ...]) -> None:
+    """List the packs of rules that ship with enforcer, or print some.
+
+    A config takes them with `packs = ["git", "env"]`, and leaves a rule out with `disabled_rules = ["git/history"]`.
+    """
+    from enforcer import packs
+
+    for name in names:
+        if name not in packs.names():
+            raise click.BadParameter(f"there is no pack {name!r}; there are {', '.join(packs.names())}")
+    click.echo("\n".join(map(packs.text_of, names)) or packs.listing(), nl=False)
+
+
 _counterfactual = click.option(
     "--counterfactual", is_flag=True, help="Drop the outcomes of denied requests, in a trace with no verdicts too."
 )

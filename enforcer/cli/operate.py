@@ -62,18 +62,9 @@ def serve(
         raise click.UsageError("give the policy with --policy FILE")
     if "-" in (policy, *schemas.values()):
         raise click.UsageError("`serve` reads its files again on SIGHUP, so none can be standard input")
-    main.serve(
-        main.Options(
-            PolicyFiles(policy, **schemas),
-            directory,
-            listen,
-            engine,
-            sync,
-            chosen_config(state, config),
-            proxy,
-            observe,
-        )
-    )
+    config = chosen_config(state, config)
+    files = PolicyFiles(policy, **schemas, config=config)
+    main.serve(main.Options(files, directory, listen, engine, sync, config, proxy, observe))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -82,6 +73,7 @@ def serve(
 @options.state
 @_mediation
 @options.observe
+@click.option("--shell", is_flag=True, help="Start a shell in place of the config's command. ARGS are the shell's.")
 @click.option("--dry-run", is_flag=True, help="Check the config and the policy, print the grants, and start nothing.")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[--] [ARGS]...")
 def run(
@@ -90,6 +82,7 @@ def run(
     config: str | None,
     mediation: str | None,
     observe: bool,
+    shell: bool,
     dry_run: bool,
     arguments: tuple[str, ...],
     **schemas: Any,
@@ -104,7 +97,7 @@ def run(
     files = {part: name for part, name in {"policy": policy, **schemas}.items() if name is not None}
     if "-" in files.values():
         raise click.UsageError("standard input is the agent's, so no file can be read from it")
-    status = running.run(state, config, files, arguments, dry_run, mediation, observe)
+    status = running.run(state, config, files, arguments, dry_run, mediation, observe, shell)
     os._exit(status)  # Nothing is buffered, or worth tearing down.
 
 

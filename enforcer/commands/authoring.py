@@ -14,6 +14,7 @@ from compiler.diagnostics import Source
 from enforcer.answers import PolicyError
 from enforcer.deciding.loading import PolicyFiles, compiled, read_source, runnable
 from enforcer.deciding.providers import BoundProviders
+from enforcer.packs import rules_in
 from enforcer.replaying.command import replay
 from enforcer.replaying.options import ReplayOptions, plan_of
 from enforcer.replaying.plan import chosen_histories, home_of
@@ -47,14 +48,15 @@ def run_tests(
     fired: dict[str, tuple[list[str], set[str]]] = {}
     for path in suites_in([*names] or ["."]):
         files = _files(path, suite := read_suite(path), given)
-        result = compiled(files.read())
+        result = compiled(sources := files.read())
         if errors := [error.render() for error in result.errors] or declare_tools(result, suite):
             raise PolicyError(errors)
         program = runnable(result)
         monitor = partial(
             Monitor, program, engine, BoundProviders(program, result.providers, files.provider_folder, {})
         )
-        covered = fired.setdefault(files.policy, ([rule.id for rule in program.rules], set()))[1]
+        packed = rules_in(sources.packs.text) if sources.packs else []  # These have tests of their own.
+        covered = fired.setdefault(files.policy, ([r.id for r in program.rules if r.id not in packed], set()))[1]
         try:
             results.append((str(path), [*run_suite(suite, result, monitor, covered)]))
         except InputError as error:
@@ -66,7 +68,7 @@ def run_tests(
     missed = {policy: [id_ for id_ in ids if id_ not in covered] for policy, (ids, covered) in fired.items()}
     for policy, (ids, covered) in fired.items():
         rest = f"; not {', '.join(missed[policy])}" * bool(missed[policy])
-        print(printable(f"{policy}: {len(covered)} of {len(set(ids))} rule(s) determined a verdict{rest}"))
+        print(printable(f"{policy}: {len(covered & set(ids))} of {len(set(ids))} rule(s) determined a verdict{rest}"))
     verdicts = [verdict for _, found in results for verdict in found]
     failed = sum(bool(verdict.failure) for verdict in verdicts)
     print(f"{len(verdicts) - failed} scenario(s) passed, {failed} failed")

@@ -248,6 +248,7 @@ def _top(file: str) -> Table:
     return Table.read(file).only(
         *("name", "box_dir", "policy", "agent", "tool", "egress", "mcp", "telemetry", "spawn", "protect"),
         *("file-attributes", "limits", "gateway", "experimental-features", "secret-source"),
+        *("packs", "disabled_rules"),
     )
 
 

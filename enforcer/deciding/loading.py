@@ -11,6 +11,7 @@ from compiler.diagnostics import Source
 from enforcer.answers import PolicyError
 from enforcer.attachment import Watch
 from enforcer.deciding.providers import BoundProviders, Implementations
+from enforcer.packs import packs_for
 from ingest.text import read_text
 from rules.monitor import Engine, Monitor
 from rules.program import Program
@@ -24,18 +25,25 @@ def read_source(name: str | None) -> Source | None:
     return None if name is None else Source(name, read_text(Path(name), name))
 
 
+def read_packs(policy: str, config: str | None = None) -> Source | None:
+    return Source("the packs", text) if (text := packs_for(policy, config)) else None
+
+
 class PolicyFiles(Struct, frozen=True):
     policy: str
     policy_schema: str | None = None
     event_schema: str | None = None
     macros: str | None = None
     providers: str | None = None
+    config: str | None = None
+    """The one in use, whose packs join the policy."""
 
     def read(self, observe: bool = False) -> Sources:
         policy = read_source(self.policy)
         assert policy is not None
         schemas = read_source(self.policy_schema), read_source(self.event_schema)
-        return Sources(policy, *schemas, read_source(self.macros), read_source(self.providers), observe)
+        packs = read_packs(self.policy, self.config)
+        return Sources(policy, *schemas, read_source(self.macros), read_source(self.providers), observe, packs)
 
     @property
     def provider_folder(self) -> Path | None:
@@ -64,7 +72,7 @@ class Policy(Struct, frozen=True):
 
     @property
     def files(self) -> tuple[str, ...]:
-        return tuple(os.path.abspath(source.name) for source in self.sources.parts().values())
+        return tuple(os.path.abspath(source.name) for part, source in self.sources.parts().items() if part != "packs")
 
     @property
     def watches(self) -> tuple[Watch, ...]:

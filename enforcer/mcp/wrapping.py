@@ -25,7 +25,7 @@ _TOKENS = TOKEN_VARIABLE, APPROVER_TOKEN_VARIABLE
 def _attach(
     state: Path, config: str | None, files: dict[str, str], egress: Egress, name: str, observe: bool
 ) -> tuple[Link, Welcome]:
-    texts = policy_texts(files, state) if "policy" in files else None
+    texts = policy_texts(files, state, config) if "policy" in files else None
     greeting = Attach(
         VERSION, f"mcp-{os.urandom(8).hex()}", texts, egress if config else None, observe, os.getpid(), name
     )

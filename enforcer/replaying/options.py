@@ -4,6 +4,7 @@ import sys
 
 from msgspec import Struct, structs
 
+from enforcer.config.locating import chosen_config
 from enforcer.deciding.loading import STANDARD_INPUT, PolicyFiles
 from enforcer.replaying.plan import Plan, Selection, home_of, warn
 from ingest.errors import InputError
@@ -50,7 +51,11 @@ def plan_of(options: ReplayOptions) -> Plan:
         raise InputError("--recorded-policy gives the recorded verdicts, so it takes no --against or --per-session")
     if options.recorded_policy and any((options.policy, *schemas)):
         warn("--recorded-policy takes the policy and its schemas from the log, so those given here are not used")
-    files = None if options.recorded_policy or options.policy is None else PolicyFiles(options.policy, *schemas)
+    files = None
+    if options.policy is not None and not options.recorded_policy:
+        # This workspace's own log was decided with its config's packs, and a draft would be too.
+        config = options.config if options.traces or options.states else chosen_config(None, options.config)
+        files = PolicyFiles(options.policy, *schemas, config)
     style: Style = "json" if options.format_ == "json" else "terminal" if sys.stdout.isatty() else "dogwood"
     sources = files.read() if files else None
     other = (

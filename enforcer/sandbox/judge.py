@@ -6,7 +6,7 @@ The layout comes first: what it gives freely raises no request, and what it refu
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NoReturn, Protocol
@@ -15,41 +15,19 @@ from msgspec import Struct
 
 from enforcer.attachment import Answer, Ask, Refuse, Step, Tell
 from enforcer.link import Lost
+from enforcer.sandbox import git_settings
 from enforcer.sandbox.commands import channel_of
-from enforcer.sandbox.layout import CHANGE, LIST, READ, WRITE, Layout
+from enforcer.sandbox.facts import Facts
+from enforcer.sandbox.git_index import read_regular
+from enforcer.sandbox.layout import CHANGE, Layout
+from enforcer.sandbox.links import WatchedLinks
+from enforcer.sandbox.operations import Access, Operation
 from enforcer.sandbox.waits import Held, Waits
 from ingest.event import Channel
 from ingest.paths import as_text, spelt
 from ingest.vocabulary import ACTION_TYPE, target
 
 _STEPS_AT_ONCE = 32
-_ISSUED = "descriptor_issued"
-
-
-class Operation(Struct, frozen=True):
-    right: int
-    action: str
-    name: str
-    result: str | None = "completed"
-
-    def unreported(self) -> "Operation":
-        """The same as a precondition of another, with no outcome of its own."""
-        return Operation(self.right, self.action, self.name, None)
-
-
-OPEN = Operation(READ, "fs:read", "read_content", _ISSUED)
-ENUMERATE = Operation(LIST, "fs:read", "enumerate", _ISSUED)
-TAKE_CONTENT = Operation(READ, "fs:read", "read_content")
-TAKE_NAMES = Operation(LIST, "fs:read", "enumerate")
-EXECUTE = Operation(READ, "fs:read", "exec")
-OVERWRITE = Operation(WRITE, "fs:write", "write_content")
-CREATE = Operation(CHANGE, "fs:write", "write_content")
-CREATE_DIR = Operation(CHANGE, "fs:write", "create_dir")
-SYMLINK = Operation(CHANGE, "fs:write", "symlink")
-SET_ATTRIBUTES = Operation(CHANGE, "fs:write", "set_permissions")
-REMOVE_FILE = Operation(CHANGE, "fs:delete", "remove_file")
-REMOVE_DIR = Operation(CHANGE, "fs:delete", "remove_dir")
-MOVE = Operation(CHANGE, "fs:move", "rename")
 
 NOT_PUBLIC = "Of the system's files, only public ones can be opened"
 
@@ -70,15 +48,48 @@ class Denied(PermissionError):
 
 
 class Caller(Protocol):
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """By real path, the names through links by which it has asked for a file."""
+
     def program(self) -> str:
         """The real path of the binary that it runs."""
 
+    def process(self) -> Hashable:
+        """The same for all the threads of a process, until that starts another program."""
+
+
+class Name(Protocol):
+    """A name in a directory that is held open."""
+
+    @property
+    def parent(self) -> int: ...
+
+    @property
+    def name(self) -> str | bytes: ...
+
+    @property
+    def path(self) -> str: ...
+
+
+class Project(Struct, frozen=True):
+    """What the judges of a run's sandboxes share."""
+
+    home: str
+    workspace: str
+    links: WatchedLinks
+    facts: Facts
+    git: str | None
+    """A Git that the agent cannot have changed."""
+
 
 class Judge:
-    def __init__(self, waits: Waits, layout: Layout, home: str, workspace: str, tool: str | None) -> None:
+    def __init__(self, waits: Waits, layout: Layout, project: Project, tool: str | None) -> None:
         self._waits, self._link = waits, waits.link
-        self._layout, self._home, self._tool = layout, home, tool
-        self._workspace = workspace + "/"
+        self._layout, self._home, self._tool = layout, project.home, tool
+        self._workspace = project.workspace + "/"
+        self._links, self._facts = project.links, project.facts
+        self._git = git_settings.GitSettings(layout, project.facts, project.git)
 
     def located(self, field: str, path: str) -> dict[str, Any]:
         """The inputs that say where a file is, and which tool is asking."""
@@ -89,28 +100,48 @@ class Judge:
             inputs["tool"] = self._tool
         return inputs
 
-    def _step(self, caller: Caller, operation: Operation, path: str) -> Step:
+    def _step(self, caller: Caller, operation: Operation, path: str, facts: dict[str, Any]) -> Step:
         inputs = self.located("path", path)
         inputs["operation"], inputs["program_path"] = operation.name, spelt(caller.program(), self._home)
-        return Step(operation.action, inputs, {"result": operation.result} if operation.result else None)
+        inputs |= facts
+        output = {"result": operation.result} if operation.result else None
+        return Step(operation.action, inputs, output, operation.is_admitted or "real_path" in facts)
 
-    def steps(self, caller: Caller, accesses: Iterable[tuple[Operation, str]]) -> list[Step]:
-        """The requests for those accesses that need a decision. Each path is a real one."""
-        steps = []
+    def steps(self, caller: Caller, accesses: Iterable[Access]) -> list[Step]:
+        """The requests for those accesses that need a decision.
+
+        A file's other names come first, so that a budget has not yet counted the deed when they are judged.
+        """
+        steps, zone_of = [], self._layout.zone
         for operation, path in accesses:
-            zone = self._layout.zone(path)
-            if zone.free & operation.right:
+            zone, names = zone_of(path), caller.names.get(path, ())
+            is_free = zone.free & operation.right
+            if is_free and not names:
                 continue
-            if not zone.decided & operation.right:
+            if not (is_free or zone.decided & operation.right):
                 self.refuse(caller, operation, path, zone.why_not(operation.right))
-            steps.append(self._step(caller, operation, path))
+            facts = self._facts.inputs(operation, path, caller.process) | operation.inputs
+            for name in dict.fromkeys((*names, *self._links.names(operation.action, path))):
+                if zone_of(name).decided & operation.right:
+                    steps.append(self._step(caller, operation, name, facts | {"real_path": spelt(path, self._home)}))
+            if not is_free:
+                steps.append(self._step(caller, operation, path, facts))
         return steps
+
+    def is_git_setting(self, path: str) -> bool:
+        return git_settings.is_setting(path) and bool(self._layout.zone(path).decided & CHANGE)
+
+    def with_git_keys(self, accesses: list[Access], path: str, content: bytes) -> list[Access]:
+        """`accesses`, which give the setting at `path` this content, with the keys that they change."""
+        if (keys := self._git.changed_keys(path, content)) is None:
+            return accesses
+        return [(operation.with_inputs(git_keys=keys) if at == path else operation, at) for operation, at in accesses]
 
     def refuse(self, caller: Caller, operation: Operation, path: str, why: str) -> NoReturn:
         if operation.action != "fs:read" and "/__pycache__" in path:
             # Python tries this for every module of a read-only installation, and does without.
             raise PermissionError(errno.EACCES, why)
-        self.refuse_step(self._step(caller, operation, path), channel_of(caller.program()), why)
+        self.refuse_step(self._step(caller, operation, path, operation.inputs), channel_of(caller.program()), why)
 
     def refuse_if_pinned(self, caller: Caller, operation: Operation, path: str) -> None:
         layout = self._layout
@@ -147,9 +178,10 @@ class Judge:
             self.ask(steps, channel_of(caller.program()), True)
 
     @contextmanager
-    def permit(self, caller: Caller, accesses: Iterable[tuple[Operation, str]]) -> Iterator[None]:
+    def permit(self, caller: Caller, accesses: list[Access]) -> Iterator[None]:
         """Ask, then run the block, and record how it ended."""
         steps, tickets, failure = self.steps(caller, accesses), [], None
+        known = self._facts.known_env_files(accesses) if steps else []
         try:
             for at in range(0, len(steps), _STEPS_AT_ONCE):
                 tickets.append(self.ask(steps[at : at + _STEPS_AT_ONCE], channel_of(caller.program()), False))
@@ -164,6 +196,25 @@ class Judge:
             self.tell(ticket, None, os.strerror(failure.errno or errno.EIO) if failure else None)
         if failure:
             raise failure
+        if steps:
+            self._facts.note_done(accesses, caller.process)
+            self._facts.note_written(known)
+
+    def note_opened(self, accesses: list[Access]) -> None:
+        """For an open to write that was `settle`d, and has changed nothing yet."""
+        self._facts.note_written(self._facts.known_env_files(accesses))
+
+    def replace_git_setting(self, caller: Caller, accesses: list[Access], source: Name, destination: Name) -> bool:
+        """Makes a rename onto one of Git's settings, and returns True. For any other, it does nothing."""
+        if not self.is_git_setting(destination.path):
+            return False
+        if (content := read_regular(source.name, git_settings.MAX_BYTES, source.parent)) is None:
+            return False
+        mode = os.stat(source.name, dir_fd=source.parent).st_mode
+        with self.permit(caller, self.with_git_keys(accesses, destination.path, content)):
+            git_settings.put_in_place(destination.parent, os.path.basename(destination.path), content, mode)
+            os.unlink(source.name, dir_fd=source.parent)
+        return True
 
 
 def _denial(step: Step, answer: Answer) -> Denied:

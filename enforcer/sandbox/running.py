@@ -3,6 +3,7 @@
 import gc
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
+from msgspec import structs
+
 from enforcer.attachment import VERSION, Attach, Watch
 from enforcer.config.limits import Limits
 from enforcer.config.locating import CONFIG, POLICY, chosen_config, is_adopted
@@ -19,10 +22,15 @@ from enforcer.config.routes import Egress
 from enforcer.config.shape import Config, read_config, refuse_unbuilt
 from enforcer.link import Attaching, Link, policy_texts
 from enforcer.own_code import own_code
+from enforcer.packs import config_beside
 from enforcer.places import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE, default_state
 from enforcer.sandbox import disclosure, places
 from enforcer.sandbox.aliases import add_aliases
 from enforcer.sandbox.bounds import Bounds
+from enforcer.sandbox.facts import Facts
+from enforcer.sandbox.installations import outermost
+from enforcer.sandbox.judge import Project
+from enforcer.sandbox.links import WatchedLinks
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan import Plan, make_plan
 from enforcer.saying import say
@@ -68,10 +76,10 @@ def _disclose(plan: Plan, files: dict[str, str], watches: Sequence[Watch], is_br
         say("warning: there is no policy, so every request is denied")
 
 
-def _rehearse(plan: Plan, files: dict[str, str], is_brokered: bool) -> None:
+def _rehearse(plan: Plan, files: dict[str, str], config: Config | None, is_brokered: bool) -> None:
     from enforcer.deciding.loading import PolicyFiles, load
 
-    named = PolicyFiles(**files)
+    named = PolicyFiles(**files, config=config.file if config else None)
     policy = load(named.read(), "incremental", named.provider_folder)
     for warning in policy.warnings:
         say(warning)
@@ -85,7 +93,9 @@ class _Mediator(Protocol):
     def repeat_interruption(self, status: int) -> None: ...
 
 
-def _mediator(plan: Plan, is_brokered: bool) -> Callable[[], Callable[[Plan, Link, Notices, Bounds], _Mediator]]:
+def _mediator(
+    plan: Plan, is_brokered: bool
+) -> Callable[[], Callable[[Plan, Link, Notices, Bounds, Project], _Mediator]]:
     """Checks what the mode needs, and gives what imports it."""
     if is_brokered:
         if not (find_spec("bashkit") and find_spec("pydantic_monty")):
@@ -97,6 +107,16 @@ def _mediator(plan: Plan, is_brokered: bool) -> Callable[[], Callable[[Plan, Lin
 
     bubblewrap = requirements.check(plan.is_writable)
     return lambda: partial(import_module("enforcer.sandbox.linux.supervisor").Supervisor, bubblewrap_path=bubblewrap)
+
+
+def _project(plan: Plan, watches: Sequence[Watch]) -> Project:
+    trees = [entry.path for entry in plan.agent.entries if entry.kind == "governed"]
+    search = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+    programs = filter(None, (shutil.which("git", path=folder) for folder in search))
+    git = next((program for program in programs if not plan.is_writable(program)), None)
+    return Project(
+        plan.home, plan.workspace, WatchedLinks(outermost(trees), watches, plan.home), Facts(plan.workspace), git
+    )
 
 
 def _supervise(
@@ -131,7 +151,8 @@ def _supervise(
     for name in (TOKEN_VARIABLE, APPROVER_TOKEN_VARIABLE):
         os.environ.pop(name, None)
     notices = Notices()
-    supervisor = mediator(plan, link, notices, Bounds(config.limits if config else Limits(), link))
+    bounds = Bounds(config.limits if config else Limits(), link)
+    supervisor = mediator(plan, link, notices, bounds, _project(plan, welcome.watches))
     gc.freeze()
     gc.enable()
     try:
@@ -143,18 +164,38 @@ def _supervise(
     return status
 
 
+def _shell(search_path: str | None) -> str:
+    return "bash" if shutil.which("bash", path=search_path) else "sh"
+
+
+def _with_shell(config: Config) -> Config:
+    """With a shell in place of the agent's command. All else stays, so it shows what the agent would find."""
+    return structs.replace(config, agent=structs.replace(config.agent, command=(_shell(config.agent.env.get("PATH")),)))
+
+
 def _planned(
-    state_name: str | None, config_name: str | None, files: dict[str, str], arguments: Sequence[str], needs_none: bool
+    state_name: str | None,
+    config_name: str | None,
+    files: dict[str, str],
+    arguments: Sequence[str],
+    needs_none: bool,
+    shell: bool = False,
 ) -> tuple[Plan, Config | None, Path, dict[str, str], dict[str, str]]:
     config_name = chosen_config(state_name, config_name)
     config = read_config(config_name) if config_name is not None else None
+    if shell and config:
+        config = _with_shell(config)
+    elif shell:
+        arguments = [_shell(None), *arguments]
     state = Path(config.box_dir if config else default_state() if state_name is None else state_name).absolute()
     files = {"policy": files.get("policy") or _policy(config)} | files
-    texts = policy_texts(files, state)
+    texts = policy_texts(files, state, config_name)
     if needs_none and not (arguments or (config and config.agent.command)):
         arguments = ["/bin/sh"]
     plan = make_plan(config, str(state), [name for name in files.values() if name != os.devnull], arguments)
     plan.protect(_unloaded_sources(config, Path(plan.workspace)), [])
+    if beside := config_beside(files["policy"]):
+        plan.protect([beside], [])
     return plan, config, state, files, texts
 
 
@@ -166,13 +207,14 @@ def run(
     dry: bool,
     mediation: str | None,
     observe: bool,
+    shell: bool,
 ) -> int:
     """`files` are the policy and the schemas that were given, by their names in `compiler.Sources`."""
-    plan, config, state, files, texts = _planned(state_name, config_name, files, arguments, dry)
+    plan, config, state, files, texts = _planned(state_name, config_name, files, arguments, dry, shell)
     if not (is_brokered := places.is_brokered(mediation)):
         add_aliases(plan.agent, plan.tools)
     if dry:
-        _rehearse(plan, files, is_brokered)
+        _rehearse(plan, files, config, is_brokered)
     if config:
         refuse_unbuilt(config.file, config.unbuilt)
     return 0 if dry else _supervise(plan, config, state, files, texts, is_brokered, observe)

@@ -16,6 +16,7 @@ if __name__ == "__main__":
     state, config = Path(named.pop("state")), named.pop("config", None)
     observe = bool(named.pop("observe", None))
     try:
-        serve(Options(PolicyFiles(**named), state, None, "incremental", False, config, observe=observe, transient=True))
+        files = PolicyFiles(**named, config=config)
+        serve(Options(files, state, None, "incremental", False, config, observe=observe, transient=True))
     except Exception as error:
         sys.exit(reported(error))

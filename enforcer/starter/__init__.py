@@ -14,7 +14,7 @@ from enforcer.starter.policy_text import policy_text
 from enforcer.starter.survey import Survey, survey
 from enforcer.starter.toolchains import prepare_new_home
 from ingest.errors import InputError
-from ingest.paths import spelt, within
+from ingest.paths import spelt
 from ingest.text import quote, shorten
 
 _HOST = r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*"
@@ -40,13 +40,9 @@ def _advice(found: Survey, in_git: bool, run: str) -> list[str]:
     lines = [f"wrote {CONFIG} and {POLICY}; read them, and change what you like"]
     if in_git:
         lines.append("git is told to ignore both (in .git/info/exclude), since the agent cannot read them")
-    if (folder := git("rev-parse", "--git-common-dir")) and not within(os.path.realpath(folder), found.workspace):
-        lines.append(
-            f"warning: git will not work in the sandbox, since {os.path.realpath(folder)} is outside this directory"
-        )
     if found.toolchains.reads:
         lines.append(f"granted to read: {', '.join(spelt(path, found.home) for path in found.toolchains.reads)}")
-    lines += [*found.toolchains.advice, *found.harness.advice]
+    lines += [*found.repository.advice, *found.toolchains.advice, *found.harness.advice]
     return [*lines, f"start it with `{run}`" if found.harness.command else f"try it with `{run} -- bash`"]
 
 

@@ -11,6 +11,7 @@ from enforcer.starter.harness import SETTINGS
 from enforcer.starter.survey import Survey
 from ingest.paths import within
 
+_PACKS = ("env", "git", "harness", "sandbox", "system")
 _NOT_THE_PROJECTS = {".git", "node_modules", ".venv", "venv", "target"}
 
 
@@ -33,17 +34,20 @@ def _egress(found: Survey) -> str:
 def _guarded(found: Survey) -> tuple[list[str], list[str]]:
     """What the policy keeps from being read, and from being changed, as far as that exists now."""
     secrets = []
-    for folder, folders, names in os.walk(found.workspace):
+    for folder, folders, names in (level for tree in found.governed for level in os.walk(tree)):
         folders[:] = sorted(set(folders) - _NOT_THE_PROJECTS)
         named = (name for name in sorted(names) if re.fullmatch(r"\.env(\..*)?", name))
         secrets += [f"{folder}/{name}" for name in named if not name.endswith((".example", ".sample", ".template"))]
-    settings = [".git/config", ".git/hooks", *SETTINGS]
-    kept = [*(f"{found.workspace}/{name}" for name in settings), *filter(None, [found.hooks])]
+    directory = found.repository.directory or f"{found.workspace}/.git"
+    kept = [f"{directory}/config", f"{directory}/hooks", *found.repository.settings]
+    kept += [f"{found.workspace}/{name}" for name in SETTINGS]
+    kept += [pointer] if os.path.isfile(pointer := f"{found.workspace}/.git") else []
     return [path for path in secrets if not re.search(r"[*?\[]", path)], [*filter(os.path.exists, kept)]
 
 
 def _for_a_broker(found: Survey, autonomy: str) -> str:
     home, workspace, (secrets, kept) = found.home, _paths([found.workspace], found.home), _guarded(found)
+    changed = [*filter(None, [found.workspace, found.repository.directory])]
     return f"""\
 # In a brokered run, the agent's own process has only these of the workspace, and can start only these programs.
 {"list" if found.harness.name else "metadata"} = {workspace}
@@ -52,8 +56,8 @@ exec = {_paths(outermost(found.harness.programs), home)}
 # A host program such as git, once it is permitted, has these too. What it does there is NOT decided or recorded, so
 # the policy's rules on files do not bind it. Add any file that it must not have to `deny` or `unchanged`.
 [spawn.filesystem]
-read = {workspace}
-write = {workspace if autonomy != "read" else "[]"}
+read = {_paths(found.governed, home)}
+write = {_paths(changed if autonomy != "read" else [], home)}
 deny = {_paths(secrets, home)}
 unchanged = {_paths(kept, home)}
 """
@@ -63,6 +67,7 @@ def config_text(found: Survey, autonomy: str, is_brokered: bool) -> str:
     # Otherwise `git status` tries to refresh the index.
     env = found.env | ({"GIT_OPTIONAL_LOCKS": "0"} if autonomy == "read" else {})
     variables = "".join(f"{name} = {_string(value)}\n" for name, value in env.items())
+    reads, trees = outermost([*found.toolchains.reads, *found.repository.reads]), found.repository.trees
     words = found.harness.command
     command = f"command = [{', '.join(map(_string, words))}]" if words else '# command = ["bash"]'
     return f"""\
@@ -71,6 +76,9 @@ name = {_string(found.name)}
 # The log. `enforcer sql` reads it, and the agent cannot.
 box_dir = {_string(found.state)}
 policy = {_string(POLICY)}
+# Rules that ship with enforcer, and join the policy. `enforcer packs` shows them.
+packs = [{", ".join(map(_string, _PACKS))}]
+# disabled_rules = ["git/history"]
 
 [agent]
 # The arguments of `enforcer run` are appended to this, or are the command if there is none.
@@ -83,10 +91,10 @@ workspace = {_string(found.workspace)}
 {variables}
 # These need no decision and leave no record. Besides them there are only the system's directories and a private /tmp.
 [agent.filesystem]
-read = {_paths([found.agent_home, *found.toolchains.reads], found.home)}
+read = {_paths([found.agent_home, *reads], found.home)}
 write = {_paths([found.agent_home], found.home)}
 # Other trees in which every access is decided:
-# governed = ["~/datasets"]
+{f"governed = {_paths(trees, found.home)}" if trees else '# governed = ["~/datasets"]'}
 # Paths that are refused whatever the policy says. They need not exist:
 # deny = ["~/datasets/payroll"]
 {_for_a_broker(found, autonomy) if is_brokered else ""}{_egress(found)}"""

@@ -12,6 +12,7 @@ from enforcer.sandbox import places
 from enforcer.sandbox.grants import too_wide
 from enforcer.sandbox.installations import outermost
 from enforcer.starter.harness import HarnessSetup, harness_setup
+from enforcer.starter.repository import Repository, find_repository
 from enforcer.starter.toolchains import Toolchains, find_toolchains
 from ingest.errors import InputError
 from ingest.paths import within
@@ -29,18 +30,12 @@ class Survey(Struct, frozen=True):
     toolchains: Toolchains
     helpers: list[str]
     """The real paths of the programs, and the directories of programs, that an agent needs in order to look about."""
-    hooks: str | None
-    """Where git has been told to find hooks, if that is in the workspace."""
+    repository: Repository
     env: dict[str, str]
 
-
-def _environment() -> dict[str, str]:
-    env = {"TERM": os.environ.get("TERM", "xterm-256color"), "LANG": os.environ.get("LANG", "C.UTF-8")}
-    # The operator's own git config may hold tokens, so only the name in it is passed on.
-    for part in ("name", "email"):
-        if value := git("config", f"user.{part}"):
-            env |= {f"GIT_{role}_{part.upper()}": value for role in ("AUTHOR", "COMMITTER")}
-    return env
+    @property
+    def governed(self) -> list[str]:
+        return outermost([self.workspace, *self.repository.trees])
 
 
 def survey(harness_name: str | None, is_brokered: bool) -> Survey:
@@ -55,7 +50,8 @@ def survey(harness_name: str | None, is_brokered: bool) -> Survey:
     toolchains = find_toolchains(home, workspace, harness.reads)
     helpers = [*(shutil.which(helper, path=outside_search_path()) for helper in _HELPERS), git("--exec-path")]
     real_helpers = [os.path.realpath(helper) for helper in helpers if helper]
-    hooks = os.path.realpath(hooks_path) if (hooks_path := git("config", "--path", "core.hooksPath")) else None
+    repository = find_repository(home, workspace)
+    terminal = {"TERM": os.environ.get("TERM", "xterm-256color"), "LANG": os.environ.get("LANG", "C.UTF-8")}
     return Survey(
         name,
         home,
@@ -65,6 +61,6 @@ def survey(harness_name: str | None, is_brokered: bool) -> Survey:
         harness,
         toolchains,
         outermost([*(helper for helper in real_helpers if not within(helper, workspace)), *harness.reads]),
-        hooks if hooks and hooks != workspace and within(hooks, workspace) else None,
-        {"HOME": agent_home, **toolchains.env, **_environment(), **harness.env},
+        repository,
+        {"HOME": agent_home, **toolchains.env, **terminal, **repository.env, **harness.env},
     )

@@ -55,7 +55,7 @@ def test_each_level_allows_what_it_says(project, flags, allowed):
     script = "".join(f"({attempt}) >&2 && echo {name}\n" for name, attempt in ATTEMPTS.items())
     assert project.sh(script.replace("~operator", str(project.home)) + "true").stdout.splitlines() == allowed
     assert project.outside("git", "status", "--porcelain", "box.toml", "policy.dw").stdout == ""
-    query = "SELECT count(*) > 0 AS found FROM decisions WHERE rules = ['no_env_files']"
+    query = "SELECT count(*) > 0 AS found FROM decisions WHERE rules = ['env/read']"
     assert json.loads(project.outside(ENFORCER, "sql", "--format", "json", query).stdout) == [{"found": True}]
 
 

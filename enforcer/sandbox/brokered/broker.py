@@ -28,7 +28,7 @@ from enforcer.sandbox.brokered.starts import Start, Starts
 from enforcer.sandbox.brokered.tree import Tree
 from enforcer.sandbox.brokers import Brokers
 from enforcer.sandbox.interpreters.messages import Launch
-from enforcer.sandbox.judge import Denied, Judge
+from enforcer.sandbox.judge import Denied, Judge, Project
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan import Plan
 from enforcer.sandbox.services import Services
@@ -57,7 +57,8 @@ def _is_in_foreground() -> bool:
 
 
 class Broker:
-    def __init__(self, plan: Plan, link: Link, notices: Notices, bounds: Bounds) -> None:
+    def __init__(self, plan: Plan, link: Link, notices: Notices, bounds: Bounds, project: Project) -> None:
+        self._project = project
         self._plan, self._link, self._notices, self.token = plan, link, notices, os.urandom(16).hex()
         self._bounds, self._waits = bounds, Waits(link, notices.tell)
         self._selector = selectors.DefaultSelector()
@@ -83,7 +84,7 @@ class Broker:
         plan, layout, self._platform, self._arrangement = self._plan, arrangement.governed(), platform, arrangement
         self._tree, self._judge = (
             Tree(layout, plan.agent.links, arrangement.scratch),
-            Judge(self._waits, layout, plan.home, plan.workspace, None),
+            Judge(self._waits, layout, self._project, None),
         )
         self._files, self._starts = (
             Files(self._tree, layout, self._judge),

@@ -3,14 +3,14 @@
 import errno
 import os
 import stat
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from enforcer.sandbox import accesses, places
-from enforcer.sandbox import judge as j
+from enforcer.sandbox import operations as op
 from enforcer.sandbox.brokered.tree import Place, Tree, checked, error, folded
 from enforcer.sandbox.interpreters.messages import MAX_FILE_BYTES, Change, Status
-from enforcer.sandbox.judge import Caller, Judge
+from enforcer.sandbox.judge import NOT_PUBLIC, Caller, Judge, is_public
 from enforcer.sandbox.layout import Layout
 from ingest.paths import as_text, overlap
 
@@ -29,6 +29,15 @@ class Files:
         self._tree, self._layout, self._judge = tree, layout, judge
         self._pinned = {folded(path): path for path in layout.pinned}
 
+    @contextmanager
+    def _find(self, caller: Caller, path: str, follow: bool = True) -> Iterator[Place]:
+        with self._tree.find(path, follow) as place:
+            caller.names[place.path] = place.names
+            try:
+                yield place
+            finally:
+                caller.names.pop(place.path, None)
+
     def status(self, path: str, follow: bool) -> tuple[Status, str]:
         """With its real path; or for a link, with what that holds."""
         with self._tree.find(path, follow) as place:
@@ -37,9 +46,9 @@ class Files:
                 os.readlink(place.name, dir_fd=place.parent) if is_link else place.path
             )
 
-    def _opened(self, caller: Caller, place: Place, operation: j.Operation) -> int:
-        if self._layout.zone(place.path).base == "system" and not j.is_public(place.path, place.found):
-            self._judge.refuse(caller, operation, place.path, j.NOT_PUBLIC)
+    def _opened(self, caller: Caller, place: Place, operation: op.Operation) -> int:
+        if self._layout.zone(place.path).base == "system" and not is_public(place.path, place.found):
+            self._judge.refuse(caller, operation, place.path, NOT_PUBLIC)
         steps = self._judge.steps(caller, [(operation, place.path)])
         descriptor = place.open(os.O_RDONLY)
         try:
@@ -50,9 +59,9 @@ class Files:
         return descriptor
 
     def read(self, caller: Caller, path: str) -> bytes:
-        with self._tree.find(path) as place:
+        with self._find(caller, path) as place:
             _require_regular(place)
-            with open(self._opened(caller, place, j.OPEN), "rb") as file:
+            with open(self._opened(caller, place, op.OPEN), "rb") as file:
                 data = file.read(min(place.found.st_size + 4096, MAX_FILE_BYTES + 1))
                 data += file.read(MAX_FILE_BYTES + 1 - len(data)) if len(data) > place.found.st_size else b""
         if len(data) > MAX_FILE_BYTES:
@@ -60,10 +69,10 @@ class Files:
         return data
 
     def listing(self, caller: Caller, path: str) -> dict[str, Status]:
-        with self._tree.find(path) as place:
+        with self._find(caller, path) as place:
             if not stat.S_ISDIR(place.found.st_mode):
                 raise error(errno.ENOTDIR)
-            folder, found = self._opened(caller, place, j.ENUMERATE), {}
+            folder, found = self._opened(caller, place, op.ENUMERATE), {}
             try:
                 for name in os.listdir(folder):
                     with suppress(OSError):
@@ -76,24 +85,24 @@ class Files:
     def open_to_write(self, caller: Caller, path: str, mode: str, mask: int) -> int:
         """`mode` is `w`, `a`, `x`, or `+` to write in place."""
         flags = os.O_WRONLY | os.O_APPEND * (mode == "a")
-        with self._tree.find(path, follow=mode != "x") as place:
+        with self._find(caller, path, follow=mode != "x") as place:
             if place.status is None and mode != "+":
-                self._require_vacant(caller, place, j.CREATE)
-                with self._judge.permit(caller, [(j.CREATE, place.path)]):
+                self._require_vacant(caller, place, op.CREATE)
+                with self._judge.permit(caller, [(op.CREATE, place.path)]):
                     return os.open(place.name, flags | os.O_CREAT | os.O_EXCL, 0o666 & ~mask, dir_fd=place.parent)
             if mode == "x":
                 raise error(errno.EEXIST)
             _require_regular(place)
-            with self._judge.permit(caller, [(j.OVERWRITE, place.path)]):
+            with self._judge.permit(caller, [(op.OVERWRITE, place.path)]):
                 descriptor = place.open(flags)
                 if mode == "w":
                     os.ftruncate(descriptor, 0)
                 return descriptor
 
     def change(self, caller: Caller, change: Change) -> None:
-        with self._tree.find(change.path, follow=change.kind in ("chmod", "touch")) as place:
+        with self._find(caller, change.path, follow=change.kind in ("chmod", "touch")) as place:
             if change.kind in ("rename", "link"):
-                with self._tree.find(change.other, follow=False) as other:
+                with self._find(caller, change.other, follow=False) as other:
                     return (self._rename if change.kind == "rename" else self._link)(caller, place, other)
             if change.kind in ("chmod", "touch"):
                 times = (change.number, change.number)
@@ -102,20 +111,20 @@ class Files:
                 return self._set(caller, place, lambda file: os.utime(file, ns=times))
             if change.kind in ("unlink", "rmdir"):
                 return self._remove(caller, place, change.kind == "rmdir")
-            self._require_vacant(caller, place, j.SYMLINK if change.kind == "symlink" else j.CREATE_DIR)
+            self._require_vacant(caller, place, op.SYMLINK if change.kind == "symlink" else op.CREATE_DIR)
             if change.kind == "symlink":
                 with self._judge.permit(caller, accesses.of_symlink(self._layout, checked(change.other), place.path)):
                     return os.symlink(change.other, place.name, dir_fd=place.parent)
-            with self._judge.permit(caller, [(j.CREATE_DIR, place.path)]):
+            with self._judge.permit(caller, [(op.CREATE_DIR, place.path)]):
                 return os.mkdir(place.name, 0o777 & ~change.number, dir_fd=place.parent)
 
-    def _require_vacant(self, caller: Caller, place: Place, operation: j.Operation) -> None:
+    def _require_vacant(self, caller: Caller, place: Place, operation: op.Operation) -> None:
         if place.status:
             raise error(errno.EEXIST)
         self._judge.refuse_if_pinned(caller, operation, place.path)
         self._require_no_twin(caller, place, operation)
 
-    def _require_no_twin(self, caller: Caller, place: Place, operation: j.Operation) -> None:
+    def _require_no_twin(self, caller: Caller, place: Place, operation: op.Operation) -> None:
         """A Mac takes a new name for any that differs in case, and rules are mostly written in lower case."""
         if places.PLATFORM == "macos" and not place.status:
             if twin := self._pinned.get(folded(place.path)):
@@ -126,7 +135,7 @@ class Files:
     def _set(self, caller: Caller, place: Place, change: Callable[[int], None]) -> None:
         if not stat.S_ISDIR(place.found.st_mode):
             _require_regular(place)
-        with self._judge.permit(caller, [(j.SET_ATTRIBUTES, place.path)]):
+        with self._judge.permit(caller, [(op.SET_ATTRIBUTES, place.path)]):
             descriptor = place.open(os.O_RDONLY if os.access(place.name, os.R_OK, dir_fd=place.parent) else os.O_WRONLY)
             try:
                 change(descriptor)
@@ -136,15 +145,15 @@ class Files:
     def _remove(self, caller: Caller, place: Place, is_directory: bool) -> None:
         if stat.S_ISDIR(place.found.st_mode) != is_directory:
             raise error(errno.ENOTDIR if is_directory else errno.EISDIR)
-        operation = j.REMOVE_DIR if is_directory else j.REMOVE_FILE
+        operation = op.REMOVE_DIR if is_directory else op.REMOVE_FILE
         self._judge.refuse_if_pinned(caller, operation, place.path)
         with self._judge.permit(caller, [(operation, place.path)]):
             (os.rmdir if is_directory else os.unlink)(place.name, dir_fd=place.parent)
 
     def _link(self, caller: Caller, source: Place, place: Place) -> None:
         _require_regular(source)
-        self._require_vacant(caller, place, j.CREATE)
-        self._judge.refuse_if_pinned(caller, j.OVERWRITE, source.path)
+        self._require_vacant(caller, place, op.CREATE)
+        self._judge.refuse_if_pinned(caller, op.OVERWRITE, source.path)
         with self._judge.permit(caller, accesses.of_link(self._layout, source.path, place.path)):
             os.link(source.name, place.name, src_dir_fd=source.parent, dst_dir_fd=place.parent, follow_symlinks=False)
 
@@ -159,10 +168,10 @@ class Files:
         if os.fstat(source.parent).st_dev != os.fstat(place.parent).st_dev:
             raise error(errno.EXDEV)
         for end in (source, place):
-            self._judge.refuse_if_pinned(caller, j.MOVE, end.path)
-        self._require_no_twin(caller, place, j.MOVE)
+            self._judge.refuse_if_pinned(caller, op.MOVE, end.path)
+        self._require_no_twin(caller, place, op.MOVE)
         contents = accesses.beneath(source.parent, source.name)
-        with self._judge.permit(
-            caller, accesses.of_move(self._layout, source.path, place.path, moved, replaced, contents)
-        ):
-            os.rename(source.name, place.name, src_dir_fd=source.parent, dst_dir_fd=place.parent)
+        asked = [*accesses.of_move(self._layout, source.path, place.path, moved, replaced, contents)]
+        if not self._judge.replace_git_setting(caller, asked, source, place):
+            with self._judge.permit(caller, asked):
+                os.rename(source.name, place.name, src_dir_fd=source.parent, dst_dir_fd=place.parent)

@@ -13,6 +13,7 @@ from enforcer.sandbox import places
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.brokered.arrangement import Arrangement
 from enforcer.sandbox.brokered.broker import Broker
+from enforcer.sandbox.judge import Project
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan import Plan
 from enforcer.sandbox.static import Platform
@@ -47,8 +48,8 @@ def _remove(folder: str) -> None:
 
 
 class BrokeredRun:
-    def __init__(self, plan: Plan, link: Link, notices: Notices, bounds: Bounds) -> None:
-        self._plan, self._broker = plan, Broker(plan, link, notices, bounds)
+    def __init__(self, plan: Plan, link: Link, notices: Notices, bounds: Bounds, project: Project) -> None:
+        self._plan, self._broker = plan, Broker(plan, link, notices, bounds, project)
         self.repeat_interruption = self._broker.repeat_interruption
 
     def run(self) -> int:

@@ -6,7 +6,7 @@ import shutil
 import stat
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from enforcer.attachment import Step
 from enforcer.sandbox import aliases, commands
@@ -15,8 +15,9 @@ from enforcer.sandbox.brokered.tree import Tree, error
 from enforcer.sandbox.installations import HEAD_BYTES, MAX_INTERPRETERS, found_by_env, interpreter_of
 from enforcer.sandbox.interpreters.messages import Begin
 from enforcer.sandbox.interpreters.names import ALIASES, INSIDE, PYTHONS, SHELLS
-from enforcer.sandbox.judge import EXECUTE, Denied, Judge
+from enforcer.sandbox.judge import Denied, Judge
 from enforcer.sandbox.layout import RUN, Layout
+from enforcer.sandbox.operations import EXECUTE
 from enforcer.sandbox.plan import Plan, Spec
 from ingest.event import Channel
 from ingest.paths import spelt
@@ -41,9 +42,14 @@ class Start(Struct):
     """What a shell that runs it as a script gets before its arguments."""
     tool: Spec | None = None
     ticket: int = 0
+    names: dict[str, list[str]] = {}
+    identity: object = field(default_factory=object)
 
     def program(self) -> str:
         return self.path
+
+    def process(self) -> object:
+        return self.identity
 
 
 def _nominal(name: str) -> str:

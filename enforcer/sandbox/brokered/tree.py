@@ -16,7 +16,7 @@ from msgspec import Struct
 from enforcer.sandbox import places
 from enforcer.sandbox.interpreters.messages import MAX_DEPTH
 from enforcer.sandbox.layout import Layout
-from ingest.paths import ancestors, within
+from ingest.paths import ancestors, name_through, within
 
 _MAX_LINKS, _MAX_PATH = 40, 4096
 _DIRECTORY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -41,6 +41,8 @@ class Place(Struct):
     status: os.stat_result | None
     links: dict[str, str]
     """Those that were followed on the way, with what each held."""
+    names: list[str]
+    """What it was called at each of those."""
 
     @property
     def found(self) -> os.stat_result:
@@ -115,6 +117,7 @@ class Tree:
     def _walk(self, held: list[tuple[int, str]], path: str, follow: bool) -> Place:
         pending, links = [name for name in reversed(path.split("/")) if name], 0
         followed: dict[str, str] = {}
+        names: list[str] = []
         while pending:
             (parent, here), name = held[-1], pending.pop()
             if name in (".", ".."):
@@ -131,8 +134,9 @@ class Tree:
                 name = _true_name(parent, name, status) if status else name
                 if status and stat.S_ISLNK(status.st_mode) and (pending or follow):
                     target = followed[f"{here}/{name}"] = os.readlink(name, dir_fd=parent)
+                    names += name_through(f"{here}/{name}", pending[::-1])
                 elif not pending:
-                    return Place(parent, name, f"{here}/{name}", status, followed)
+                    return Place(parent, name, f"{here}/{name}", status, followed, names)
                 elif not (status and stat.S_ISDIR(status.st_mode)):
                     raise error(errno.ENOTDIR if status else errno.ENOENT)
                 else:
@@ -143,7 +147,7 @@ class Tree:
                 while target.startswith("/") and held[1:]:
                     os.close(held.pop()[0])
                 pending += (name for name in reversed(target.split("/")) if name)
-        return Place(held[-1][0], ".", held[-1][1] or "/", os.fstat(held[-1][0]), followed)
+        return Place(held[-1][0], ".", held[-1][1] or "/", os.fstat(held[-1][0]), followed, names)
 
     @contextmanager
     def find(self, path: str, follow: bool = True) -> Iterator[Place]:

@@ -10,12 +10,12 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-from enforcer.sandbox.judge import OVERWRITE, SET_ATTRIBUTES, Operation
 from enforcer.sandbox.layout import CHANGE, READ, WRITE
 from enforcer.sandbox.linux.call import Call, signed
 from enforcer.sandbox.linux.kernel import AT_FDCWD, error, only, own, syscall
 from enforcer.sandbox.linux.resolve import Found, find, find_at, find_open
 from enforcer.sandbox.linux.superuser import IS_ROOT
+from enforcer.sandbox.operations import OVERWRITE, SET_ATTRIBUTES, Operation
 
 _MAX_NAME, _MAX_VALUE = 256, 65536
 _SET_ID = stat.S_ISUID | stat.S_ISGID

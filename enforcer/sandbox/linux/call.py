@@ -23,6 +23,7 @@ from enforcer.sandbox.plan import Plan, Spec
 from enforcer.sandbox.services import Services
 
 if TYPE_CHECKING:
+    from enforcer.sandbox.linux.drafts import Drafts
     from enforcer.sandbox.linux.tracing import Tracer
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
@@ -44,6 +45,7 @@ class Sandbox(Struct, eq=False):
     notices: Notices
     bounds: Bounds
     tracer: "Tracer"
+    drafts: "Drafts"
     namespaces: Namespaces
     listener: int
     services: Services
@@ -74,7 +76,7 @@ def signed(register: int) -> int:
 class Call:
     """A handler answers it, raises `OSError` to fail it, or returns an `Attempt`."""
 
-    __slots__ = ("_borrowed", "_id", "_kept", "_program", "arguments", "number", "pid", "sandbox")
+    __slots__ = ("_borrowed", "_id", "_kept", "_program", "_status", "arguments", "names", "number", "pid", "sandbox")
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -86,6 +88,9 @@ class Call:
         self._id, self.pid, _, self.number, _, _, *self.arguments = _NOTIFICATION.unpack(received)
         self._kept: list[int] = []
         self._program, self._borrowed = "", False
+        self._status: dict[str, list[str]] | None = None
+        self.names: dict[str, list[str]] = {}
+        """By real path, the names through links by which it has asked for a file."""
 
     def keep(self, descriptor: int) -> int:
         """It is closed when the call is over."""
@@ -168,9 +173,19 @@ class Call:
             self._program = os.readlink(f"/proc/{self.pid}/exe")
         return self._program
 
+    def _detail(self, name: str) -> str:
+        self._status = self._status or kernel.status_of(self.pid)
+        return self._status[name][0]
+
+    def process(self) -> tuple[int, str]:
+        return int(self._detail("Tgid")), self.program()
+
+    def mask(self) -> int:
+        return int(self._detail("Umask"), 8)
+
     @contextmanager
     def umask(self) -> Iterator[None]:
-        own = os.umask(int(kernel.status_of(self.pid)["Umask"][0], 8))
+        own = os.umask(self.mask())
         try:
             yield
         finally:

@@ -6,18 +6,10 @@ import stat
 from collections.abc import Iterator
 
 from enforcer.sandbox import accesses
-from enforcer.sandbox.judge import (
-    CREATE,
-    CREATE_DIR,
-    MOVE,
-    OVERWRITE,
-    REMOVE_DIR,
-    REMOVE_FILE,
-    SYMLINK,
-)
 from enforcer.sandbox.linux.call import Call
 from enforcer.sandbox.linux.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW, error, own, syscall
 from enforcer.sandbox.linux.resolve import Found, Slot, slot
+from enforcer.sandbox.operations import CREATE, CREATE_DIR, MOVE, OVERWRITE, REMOVE_DIR, REMOVE_FILE, SYMLINK, Access
 from ingest.paths import overlap, within
 
 _NO_REPLACE, _EXCHANGE = 1, 2
@@ -92,7 +84,7 @@ def make_link(call: Call, source: Found, path: bytes) -> None:
     call.succeed()
 
 
-def _moving(call: Call, source: Slot, destination: Slot, replaced: int) -> Iterator[accesses.Access]:
+def _moving(call: Call, source: Slot, destination: Slot, replaced: int) -> Iterator[Access]:
     contents = accesses.beneath(source.parent, source.name.rstrip(b"/"))
     return accesses.of_move(call.sandbox.layout, source.path, destination.path, source.mode(), replaced, contents)
 
@@ -119,6 +111,8 @@ def rename(call: Call, old: bytes, new: bytes, flags: int) -> None:
     asked = [*_moving(call, source, destination, replaced)]
     if flags == _EXCHANGE:
         asked += _moving(call, destination, source, moved)
+    elif call.sandbox.judge.replace_git_setting(call, asked, source, destination):
+        return call.succeed()
     with call.sandbox.judge.permit(call, asked):
         syscall("renameat2", source.parent, source.name, destination.parent, destination.name, flags)
     return call.succeed()

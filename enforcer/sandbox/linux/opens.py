@@ -8,11 +8,12 @@ import stat
 
 from enforcer.config.variables import CERTIFICATE
 from enforcer.sandbox import places
-from enforcer.sandbox.judge import CREATE, ENUMERATE, NOT_PUBLIC, OPEN, OVERWRITE, Operation, is_public
+from enforcer.sandbox.judge import NOT_PUBLIC, is_public
 from enforcer.sandbox.layout import READ, Zone
 from enforcer.sandbox.linux.call import Attempt, Call
 from enforcer.sandbox.linux.kernel import error, own, syscall
 from enforcer.sandbox.linux.resolve import Found, find, slot, walk
+from enforcer.sandbox.operations import CREATE, ENUMERATE, OPEN, OVERWRITE, Operation
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _DONE_WITH = os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
@@ -66,6 +67,10 @@ def _open_or_create(call: Call, path: bytes, flags: int, mode: int) -> int | Att
                 return _create(call, _where_it_leads(call, path, flags), flags, mode)
             except FileExistsError:
                 continue
+        if flags & os.O_TRUNC and call.sandbox.drafts.takes(call, found.path, flags):
+            if os.path.isdir(own(found.descriptor)):
+                raise error(errno.EISDIR)
+            return call.sandbox.drafts.begin(call, slot(call, os.fsencode(found.path), errno.EISDIR), mode)
         return _open(call, found, flags)
     raise error(errno.EAGAIN)
 
@@ -83,6 +88,8 @@ def _create(call: Call, path: bytes, flags: int, mode: int) -> int:
     if place.name.endswith(b"/") or place.mode():
         raise error(errno.EISDIR if place.name.endswith(b"/") else errno.EEXIST)
     call.require_spare_descriptor()
+    if call.sandbox.drafts.takes(call, place.path, flags):
+        return call.sandbox.drafts.begin(call, place, mode)
     with call.sandbox.judge.permit(call, [(each, place.path) for each in _operations(flags, CREATE)]), call.umask():
         return call.keep(os.open(place.name, flags | os.O_EXCL | os.O_NOCTTY, mode & 0o7777, dir_fd=place.parent))
 
@@ -101,7 +108,7 @@ def _open(call: Call, found: Found, flags: int) -> int | Attempt:
             _fill(call, descriptor, sandbox.link.certificate if path == CERTIFICATE else sandbox.notices.recent())
         if zone.base == "processes" and path.startswith(_OF_THE_OPENER):
             return call.keep(sandbox.namespaces.within(lambda: os.open(path, flags | os.O_NOFOLLOW)))
-        if zone.free & READ:
+        if zone.free & READ and not call.names:
             return reopened(call, descriptor, flags)
         operations = [OPEN]
     elif kind == stat.S_IFDIR:
@@ -124,6 +131,8 @@ def _open(call: Call, found: Found, flags: int) -> int | Attempt:
         steps = judge.steps(call, accesses)
         opened = _open_device(call, found, status, flags) if kind == stat.S_IFCHR else reopened(call, descriptor, flags)
         judge.settle(call, steps)
+        if flags & os.O_ACCMODE:
+            judge.note_opened(accesses)
     return opened
 
 

@@ -11,13 +11,14 @@ from msgspec import Struct
 from enforcer.attachment import Step
 from enforcer.sandbox import aliases, commands
 from enforcer.sandbox.installations import HEAD_BYTES, MAX_INTERPRETERS, found_by_env, interpreter_of
-from enforcer.sandbox.judge import EXECUTE, Denied
+from enforcer.sandbox.judge import Denied
 from enforcer.sandbox.layout import RUN
 from enforcer.sandbox.linux.call import Call
 from enforcer.sandbox.linux.kernel import AT_FDCWD, PAGE, error, own, read_page
 from enforcer.sandbox.linux.opens import reopened
 from enforcer.sandbox.linux.resolve import Found, find, find_at
 from enforcer.sandbox.linux.tracing import Start
+from enforcer.sandbox.operations import EXECUTE
 from enforcer.sandbox.plan import Spec
 from ingest.event import Channel
 from ingest.paths import spelt

@@ -26,6 +26,7 @@ from enforcer.sandbox.linux.kernel import (
     own,
     pin,
 )
+from ingest.paths import name_through
 
 _MAX_LINKS = 40
 _OF_A_PROCESS = re.compile(rb"/proc/([0-9]+)/")
@@ -115,7 +116,15 @@ def _link_at(call: Call, path: bytes) -> bytes | None:
 
 def walk(call: Call, path: bytes, follow: bool) -> bytes | Found:
     """`path` with its links followed one by one. Its last component need not exist."""
-    here, pending, links = b"", path.split(b"/")[::-1], 0
+    walked, names = _walk(call, path, follow)
+    if names and isinstance(walked, bytes):
+        call.names[os.fsdecode(walked).rstrip("/")] = names
+    return walked
+
+
+def _walk(call: Call, path: bytes, follow: bool) -> tuple[bytes | Found, list[str]]:
+    """With what `path` is called at each link."""
+    here, pending, links, names = b"", path.split(b"/")[::-1], 0, list[str]()
     while pending:
         name = pending.pop()
         if name in (b"", b".", b".."):
@@ -123,7 +132,7 @@ def walk(call: Call, path: bytes, follow: bool) -> bytes | Found:
                 _link_at(call, here + b"/")  # It must be a directory.
                 here = here.rpartition(b"/")[0]
             if not pending:
-                return here + b"/"
+                return here + b"/", names
             continue
         try:
             target = _link_at(call, here + b"/" + name) if pending or follow else None
@@ -140,14 +149,19 @@ def walk(call: Call, path: bytes, follow: bool) -> bytes | Found:
                 raise error(errno.EACCES)
             found = _through_process(call, here, name)
             if not pending:
-                return found
+                return found, names
             if not found.path:
                 raise error(errno.ENOTDIR)
             here = os.fsencode(found.path).rstrip(b"/")
         else:
+            names += name_through(os.fsdecode(here + b"/" + name), map(os.fsdecode, reversed(pending)))
             here = b"" if target.startswith(b"/") else here
             pending += target.split(b"/")[::-1]
-    return here
+    return here, names
+
+
+def _is_decided(call: Call, path: str) -> bool:
+    return bool(call.sandbox.layout.zone(path).decided)
 
 
 def find(call: Call, path: bytes, follow: bool = True) -> Found:
@@ -160,6 +174,11 @@ def find(call: Call, path: bytes, follow: bool = True) -> Found:
             if isinstance(walked, Found):
                 return walked
             descriptor = pin(root, walked, EXACTLY)
+        else:
+            found = _looked_up(call, descriptor)
+            if _is_decided(call, found.path) or _is_decided(call, os.path.normpath(os.fsdecode(path))):
+                walk(call, path, follow)  # For the names, since rules see those too.
+            return found
     return _looked_up(call, descriptor)
 
 
@@ -187,4 +206,8 @@ def slot(call: Call, path: bytes, if_no_name: int) -> Slot:
         raise error(if_no_name)
     if not parent.path:
         raise error(errno.ENOENT)
-    return Slot(parent.descriptor, name + b"/" * path.endswith(b"/"), f"{parent.path.rstrip('/')}/{os.fsdecode(name)}")
+    real = f"{parent.path.rstrip('/')}/{os.fsdecode(name)}"
+    if parent.path in call.names:
+        through = [f"{other}/{os.fsdecode(name)}" for other in call.names[parent.path]]
+        call.names[real] = call.names.get(real, []) + through
+    return Slot(parent.descriptor, name + b"/" * path.endswith(b"/"), real)

@@ -12,11 +12,11 @@ import stat
 import struct
 import time
 
-from enforcer.sandbox.judge import CREATE, OVERWRITE
 from enforcer.sandbox.linux import kernel, landlock
 from enforcer.sandbox.linux.call import Attempt, Call
 from enforcer.sandbox.linux.kernel import AT_FDCWD, error, own, syscall
 from enforcer.sandbox.linux.resolve import Slot, find, slot
+from enforcer.sandbox.operations import CREATE, OVERWRITE
 
 _UNIX = struct.pack("H", socket.AF_UNIX)
 _MAX_ADDRESS, _MAX_UNIX_ADDRESS = 128, 110

@@ -19,10 +19,11 @@ from enforcer.link import Link, Lost
 from enforcer.places import INSIDE_PORT
 from enforcer.sandbox.bounds import KILLED, SAMPLE_SECONDS, Bounds
 from enforcer.sandbox.brokers import Brokers
-from enforcer.sandbox.judge import Denied, Judge
+from enforcer.sandbox.judge import Denied, Judge, Project
 from enforcer.sandbox.linux import bubblewrap, kernel, requirements, superuser
 from enforcer.sandbox.linux.call import Attempt, Call, Sandbox, wake_synchronously
 from enforcer.sandbox.linux.dispatch import BY_NUMBER, HANDLERS
+from enforcer.sandbox.linux.drafts import Drafts
 from enforcer.sandbox.linux.launch import launch, supervised
 from enforcer.sandbox.linux.stand_in import StandIn
 from enforcer.sandbox.linux.terminal import Terminal
@@ -50,9 +51,12 @@ def _error_stream(call: Call) -> int | None:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, link: Link, notices: Notices, bounds: Bounds, bubblewrap_path: str) -> None:
+    def __init__(
+        self, plan: Plan, link: Link, notices: Notices, bounds: Bounds, project: Project, bubblewrap_path: str
+    ) -> None:
         self._plan, self._link, self._notices, self._bubblewrap = plan, link, notices, bubblewrap_path
         self._bounds, self._waits = bounds, Waits(link, notices.tell)
+        self._project, self._drafts = project, Drafts(self._waits, notices.denied)
         self.terminal = Terminal()
         self.repeat_interruption = self.terminal.repeat_interruption
         self._tracer = Tracer(frozenset(BY_NUMBER), self._start_tool, self._stopped, self._ended, bounds.file_too_large)
@@ -124,6 +128,8 @@ class Supervisor:
             call = Call(sandbox)
         except FileNotFoundError:  # A signal has interrupted it.
             return
+        if self._drafts.open:
+            self._drafts.publish_closed()
         self._answer(call, BY_NUMBER[call.number])
 
     def _answer(self, call: Call, handler: Callable[[Call, list[int]], Attempt | None]) -> None:
@@ -203,12 +209,12 @@ class Supervisor:
         except BaseException:
             self._dispose(namespaces)
             raise
-        judge = Judge(self._waits, layout, plan.home, plan.workspace, spec.tool)
+        judge = Judge(self._waits, layout, self._project, spec.tool)
         network = launched.services[0].getsockopt(socket.SOL_SOCKET, kernel.SO_NETNS_COOKIE, 8)
         services = Services(launched.services, self._link, self._notices, self._watch, self._unwatch)
         parts = namespaces, launched.listeners[0], services, network, launched.pid
         sandbox = self._sandboxes[launched.pid] = Sandbox(
-            plan, spec, layout, judge, self._link, self._notices, self._bounds, self._tracer, *parts
+            plan, spec, layout, judge, self._link, self._notices, self._bounds, self._tracer, self._drafts, *parts
         )
         with launched.gate:
             try:
@@ -255,6 +261,8 @@ class Supervisor:
             self.terminal.stop_with(pid, number)
 
     def _ended(self, pid: int, status: int) -> None:
+        if self._drafts.open:
+            self._drafts.publish_closed()
         if pid == self._agent:
             self._status = status
         if pid in self._sandboxes:

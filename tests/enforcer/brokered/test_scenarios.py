@@ -125,7 +125,7 @@ def test_files_and_commands_raise_the_same_events(each_mode):
     query = f"SELECT action, parse_filename(target), {about} FROM decisions ORDER BY seq"
     assert [" ".join(row[:3]) for row in box.rows(query)] == [
         *("shell:exec mkdir mkdir d", "fs:write d create_dir", "fs:write a write_content", "shell:exec mv mv a b"),
-        *("fs:move a rename", "fs:read a read_content", "fs:move b rename"),
+        *("fs:move a rename", "fs:read a read_content", "fs:move b rename", "fs:write b write_content"),
         *("shell:exec chmod chmod 600 b", "fs:write b set_permissions", "shell:exec ln ln -s b c"),
         *("fs:write b symlink", "fs:read b read_content", "fs:write c symlink"),
         *("shell:exec rm rm c", "fs:delete c remove_file", "fs:read run.sh exec", "shell:spawn run.sh ./run.sh"),

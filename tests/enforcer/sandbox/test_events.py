@@ -36,12 +36,14 @@ def test_each_file_operation_raises_boxs_requests_and_outcomes(box):
         *("read request a read_content", "write request a write_content", "write request b write_content"),
         *("read response a read_content completed", "write response b write_content completed"),
         *("move request a rename", "read request a read_content", "delete request b remove_file"),
-        *("move request b rename", "read response a read_content completed"),
+        *("move request b rename", "write request b write_content", "read response a read_content completed"),
         *("delete response b remove_file completed", "move response b rename completed"),
-        *("move request d rename", "read request d enumerate", "move request e rename"),
+        "write response b write_content completed",
+        *("move request d rename", "read request d enumerate", "move request e rename", "write request e create_dir"),
         *("move request d/s rename", "read request d/s read_content", "move request e/s rename"),
-        *("read response d enumerate completed", "move response e rename completed"),
-        *("read response d/s read_content completed", "move response e/s rename completed"),
+        *("write request e/s symlink", "read response d enumerate completed", "move response e rename completed"),
+        *("write response e create_dir completed", "read response d/s read_content completed"),
+        *("move response e/s rename completed", "write response e/s symlink completed"),
         *("delete request b remove_file", "delete response b remove_file completed"),
         *("delete request full remove_dir", "delete error full remove_dir"),
     ]
@@ -160,9 +162,9 @@ def test_boxs_write_budget_admits_six_writes(box, budget):
     box.policy(PERMIT_ALL + budget.read_text().replace("60s", "1h"))
     done = box.sh("""
         echo 1 > a; cat a > /tmp/copy; mkdir d; touch d/b; echo 3 >> a; cp a c; chmod 600 c; mv c d/c
-        printf '1\\n2\\n' | tee e >/dev/null; echo 6 > f; echo 7 > g; ls
+        printf '1\\n2\\n' | tee e >/dev/null; echo 7 > f; ls
     """)
-    assert done.stdout.split() == ["a", "d", "e", "f"]
+    assert done.stdout.split() == ["a", "d", "e"]
     assert "[policy: write_budget]: This workload has reached its write budget" in done.stderr
 
 

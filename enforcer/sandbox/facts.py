@@ -1,0 +1,103 @@
+"""What a run knows about a file besides its path: who made it, and whether Git has its content.
+
+These become the inputs `created`, `scratch`, `new_checkout` and `tracked`. Rules use them only to make exceptions, so
+whatever is not known, or has been forgotten, is left out.
+"""
+
+import os
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from enforcer.sandbox.git_index import is_in_index
+from enforcer.sandbox.operations import Access, Operation
+from ingest.paths import ancestors
+
+_MAX_REMEMBERED = 200_000
+_WRITING_NANOSECONDS = 2_000_000_000
+"""A change to a file this soon after the run opened it for writing is taken to be the run's own."""
+_GIT_DIRECTORY = re.compile(r"\.git(?=/|\Z)")
+
+
+def _is_env_file(path: str) -> bool:
+    return "/.env" in path and f"{os.path.basename(path)}.".startswith(".env.")
+
+
+class Facts:
+    def __init__(self, workspace: str) -> None:
+        self._workspace = workspace
+        self._checkouts: set[str] = set()
+        """The folders that were empty until the run gave them a `.git`."""
+        self._makers: OrderedDict[str, Hashable] = OrderedDict()
+        """The process that made each name, for as long as nothing older has been moved there."""
+        self._written: dict[str, int] = {}
+        """When the run last wrote each `.env` file whose content it could already know."""
+
+    def git_directory_of(self, path: str) -> str | None:
+        """The outermost directory on `path` whose name is, or ends in, `.git`; but for the workspace and above."""
+        start = len(self._workspace) + 1 if path.startswith(f"{self._workspace}/") else 0
+        return path[: found.end()] if ".git" in path and (found := _GIT_DIRECTORY.search(path, start)) else None
+
+    def inputs(self, operation: Operation, path: str, process: Callable[[], Hashable]) -> dict[str, Any]:
+        inputs: dict[str, Any] = {}
+        if _is_env_file(path) and not operation.creates and self._is_tracked(path):
+            inputs["tracked"] = True
+        if operation.action == "fs:read":
+            return inputs
+        whole = self.git_directory_of(path) or path
+        if whole in self._makers or (operation.creates and whole == path):
+            inputs["created"] = True
+        if self._checkouts and not self._checkouts.isdisjoint(ancestors(path)):
+            inputs["new_checkout"] = True
+        is_removal = operation.action == "fs:delete" and "replaced" not in operation.inputs
+        if is_removal and path in self._makers and self._makers[path] == process():
+            inputs["scratch"] = True
+        return inputs
+
+    def _is_tracked(self, path: str) -> bool:
+        with suppress(OSError):
+            is_own = os.lstat(path).st_ctime_ns <= self._written.get(path, 0) + _WRITING_NANOSECONDS
+            return is_own or is_in_index(path)
+        return False
+
+    def known_env_files(self, accesses: Iterable[Access]) -> list[str]:
+        """Those that `accesses` will write, and that hold no secret beforehand."""
+        written = (access for access in accesses if access[0].action == "fs:write" and _is_env_file(access[1]))
+        return [path for operation, path in written if operation.creates or self._is_tracked(path)]
+
+    def note_written(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if len(self._written) < _MAX_REMEMBERED:
+                self._written[path] = time.time_ns()
+
+    def note_done(self, accesses: Iterable[Access], process: Callable[[], Hashable]) -> None:
+        makers = self._makers
+        for operation, path in accesses:
+            if operation.action in ("fs:delete", "fs:move"):
+                self._checkouts.discard(path)
+            if operation.source:
+                maker = makers.pop(operation.source, None)
+                if maker is None:
+                    makers.pop(path, None)
+                elif operation.creates:
+                    makers[path] = maker
+            elif operation.creates and operation.action == "fs:write":
+                makers[path] = process()
+                if path.endswith("/.git"):
+                    self._note_checkout(os.path.dirname(path))
+            elif operation.action == "fs:delete" and "replaced" not in operation.inputs:
+                makers.pop(path, None)
+        while len(makers) > _MAX_REMEMBERED:
+            makers.popitem(last=False)
+
+    def _note_checkout(self, folder: str) -> None:
+        with suppress(OSError):
+            if folder != self._workspace and len(self._checkouts) < _MAX_REMEMBERED and os.listdir(folder) == [".git"]:
+                self._checkouts.add(folder)
+
+    def forget(self, path: str) -> None:
+        """From now on it counts as older than the run."""
+        self._makers.pop(path, None)
