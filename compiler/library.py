@@ -27,6 +27,7 @@ def cedar changes(?path) {
 };
 def cedar deletes(?path) {
   action == Box::Action::"fs:delete" && context.input.path like ?path &&
+  context.input.operation == Box::FsDeleteOperation::"remove_file" &&
   !(context.input has replaced) && !(context.input has scratch)
 };
 def temporal changed(?path) {
@@ -35,7 +36,9 @@ def temporal changed(?path) {
     !Box::Action::"fs:move"::request{ input.path like ?path, verdict: "allow" })
 };
 def temporal deleted(?path) {
-  Box::Action::"fs:delete"::request{ input.path like ?path, verdict: "allow" } &&
+  Box::Action::"fs:delete"::request{
+    input.path like ?path, input.operation: Box::FsDeleteOperation::"remove_file", verdict: "allow"
+  } &&
   !Box::Action::"fs:delete"::request{ input.replaced: true } &&
   !Box::Action::"fs:delete"::request{ input.scratch: true } &&
   !Box::Action::"fs:delete"::request{ input.real_path: * }

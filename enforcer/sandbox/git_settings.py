@@ -156,6 +156,8 @@ class GitSettings:
         if not all(within(directory, step) for step in way if self._is_loose(step)):
             return False
         outermost = self._facts.git_directory_of(directory) or directory
+        if not os.path.isfile(f"{outermost}/config"):
+            return False
         if not within(named_in, outermost.removesuffix("/.git")):
             self._facts.forget(outermost)
         return self._layout.zone(directory).base != "scratch"

@@ -11,6 +11,7 @@ from enforcer.saying import say
 from enforcer.starter.config_text import config_text
 from enforcer.starter.harness import prepare_home
 from enforcer.starter.policy_text import policy_text
+from enforcer.starter.repository import write_template
 from enforcer.starter.survey import Survey, survey
 from enforcer.starter.toolchains import prepare_new_home
 from ingest.errors import InputError
@@ -64,7 +65,8 @@ def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], fo
     os.makedirs(found.state, mode=0o700, exist_ok=True)
     if not os.path.lexists(found.agent_home):  # One that exists may hold links of the agent's.
         os.makedirs(found.agent_home, mode=0o700)
-        prepare_new_home(found.toolchains, found.home, found.agent_home, offline=not hosts)
+        prepare_new_home(found.toolchains, found.agent_home, offline=not hosts)
+        write_template(found.agent_home)
     prepare_home(found.harness, found.agent_home, is_brokered)
     for name, text in texts.items():
         Path(name).unlink(missing_ok=True)  # It may be a link, which must not be written through.

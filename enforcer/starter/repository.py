@@ -5,10 +5,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from enforcer.config.locating import CONFIG, POLICY
 from enforcer.git import git
 from enforcer.sandbox.grants import too_wide
 from enforcer.sandbox.installations import outermost
 from ingest.paths import passes_through, spelt, within
+
+_TEMPLATE = ".config/git/template"
 
 
 class Repository(Struct, frozen=True):
@@ -57,13 +60,19 @@ def _ignore_file(home: str, writable: list[str]) -> str | None:
     return os.path.realpath(path) if is_usable else None
 
 
-def _environment(ignore_file: str | None) -> dict[str, str]:
+def write_template(agent_home: str) -> None:
+    """For a repository that the agent makes in the workspace. It cannot read these two, so `git add -A` would fail."""
+    (exclude := Path(agent_home, _TEMPLATE, "info/exclude")).parent.mkdir(parents=True)
+    exclude.write_text(f"/{CONFIG}\n/{POLICY}\n")
+
+
+def _environment(ignore_file: str | None, template: str | None) -> dict[str, str]:
     """The operator's own config may hold tokens, so only a few settings are passed on."""
     env: dict[str, str] = {}
     for part in ("name", "email"):
         if value := git("config", f"user.{part}"):
             env |= {f"GIT_{role}_{part.upper()}": value for role in ("AUTHOR", "COMMITTER")}
-    settings = {"init.defaultBranch": git("config", "init.defaultBranch")}
+    settings = {"init.defaultBranch": git("config", "init.defaultBranch"), "init.templateDir": template or ""}
     if not git("config", "--local", "core.excludesFile"):
         settings["core.excludesFile"] = ignore_file or ""
     # This is how Git passes `-c` on. The numbered variables have KEY in their names, and a harness may drop those.
@@ -82,10 +91,13 @@ def _settings(top: str, workspace: str) -> list[str]:
     return sorted({path for path in real if path != workspace and (within(path, workspace) or within(path, directory))})
 
 
-def find_repository(home: str, workspace: str) -> Repository:
-    ignore_file = _ignore_file(home, [workspace])
-    reads, env = [ignore_file] if ignore_file else [], _environment(ignore_file)
+def find_repository(home: str, workspace: str, agent_home: str) -> Repository:
     top, directory = _path_from("rev-parse", "--show-toplevel"), _path_from("rev-parse", "--git-common-dir")
+    template = os.path.join(agent_home, _TEMPLATE)
+    has_template = os.path.isdir(template) or not os.path.lexists(agent_home)
+    ignore_file = _ignore_file(home, [workspace, agent_home])
+    reads = [ignore_file] if ignore_file else []
+    env = _environment(ignore_file, template if has_template and not top else None)
     if not (top and within(workspace, top)):
         return Repository(reads=reads, env=env)
     settings = _settings(top, workspace)

@@ -50,7 +50,7 @@ def survey(harness_name: str | None, is_brokered: bool) -> Survey:
     toolchains = find_toolchains(home, workspace, harness.reads)
     helpers = [*(shutil.which(helper, path=outside_search_path()) for helper in _HELPERS), git("--exec-path")]
     real_helpers = [os.path.realpath(helper) for helper in helpers if helper]
-    repository = find_repository(home, workspace)
+    repository = find_repository(home, workspace, agent_home)
     terminal = {"TERM": os.environ.get("TERM", "xterm-256color"), "LANG": os.environ.get("LANG", "C.UTF-8")}
     return Survey(
         name,

@@ -229,7 +229,7 @@ def find_toolchains(home: str, workspace: str, harness_reads: list[str]) -> Tool
     return Toolchains(reads, env, advice, _versions(search.used, home, writable), _crates(search.used, reads))
 
 
-def prepare_new_home(found: Toolchains, home: str, agent_home: str, offline: bool) -> None:
+def prepare_new_home(found: Toolchains, agent_home: str, offline: bool) -> None:
     """Cargo must be able to write in its home. One that cannot download gets the operator's crates to read."""
     for name, text in found.versions.items():
         Path(agent_home, name).parent.mkdir(parents=True, exist_ok=True)

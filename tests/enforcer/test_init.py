@@ -17,7 +17,7 @@ ATTEMPTS = {
     "config": "git config core.fsmonitor x",
     "moved git": "mv .git aside",
     "redirected git": "echo /tmp > .git/commondir",
-    "nested git": "mkdir -p sub/.git",
+    "nested git": "mkdir -p sub/.git && echo > sub/.git/config",
     "settings": "mkdir -p d && echo > d/settings.json && mv d .claude",
     "own config": "echo >> box.toml",
     "nested policy": "mkdir -p sub && echo > sub/policy.dw",
@@ -91,6 +91,12 @@ def test_what_an_agent_plants_does_not_widen_the_next_run_or_init(project):
     project.env["PATH"] = f"{project.workspace}/.venv/bin:{project.env['PATH']}"
     project.write(".venv/bin/python", "", 0o755)
     project.outside(ENFORCER, "init")
+    config = project.workspace / "box.toml"  # With the rule off that would stop one of these.
+    config.write_text(
+        config.read_text().replace(
+            '# disabled_rules = ["git/history"]', 'disabled_rules = ["git/disguise", "git/history"]'
+        )
+    )
     project.sh(f"""
         set -e; cd .venv; ln -s /bin/bash bin/bash; ln -s {project.home}/.ssh share; ln -s {notes.parent} lib
         ln -sf {project.home}/documents/bin/sh bin/python; ln -sf {notes} ../.git/info/exclude
