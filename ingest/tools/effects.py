@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ingest.text import shorten
+from ingest.tools.budget import for_lookups
 from ingest.tools.call import Effect, NotUnderstood
 from ingest.tools.globs import globs_by_folder, picked
 from ingest.tools.machine import Kind, Machine
@@ -71,7 +72,7 @@ def on_place(use: Use, place: Place, machine: Machine, is_admitted: bool = False
     ]
 
 
-def bounded(effects: Iterable[Effect], what: str) -> list[Effect]:
+def _bounded(effects: Iterable[Effect], what: str) -> list[Effect]:
     found = list(islice(effects, MAX_FILE_REQUESTS + 1))
     if len(found) > MAX_FILE_REQUESTS:
         raise NotUnderstood(
@@ -81,8 +82,12 @@ def bounded(effects: Iterable[Effect], what: str) -> list[Effect]:
     return found
 
 
+def is_device(name: str) -> bool:
+    return bool(_DEVICE.fullmatch(name))
+
+
 def on_file(use: Use, name: str, cwd: str | None, machine: Machine) -> list[Effect]:
-    if _DEVICE.fullmatch(name):
+    if is_device(name):
         return []
     return on_place(use, place_of(name, cwd, machine, follows=use not in _ON_NAMES), machine)
 
@@ -105,17 +110,17 @@ def on_move(source: str, destination: str, cwd: str | None, machine: Machine) ->
         for path, its_kind in (machine.beneath(old.real) if kind == "directory" else ())
         for effect in _renamed(old.child(path), new.child(path), its_kind, machine, is_entry=True)
     )
-    return bounded(chain(_renamed(old, new, kind, machine, is_entry=False), entries), source)
+    return _bounded(chain(_renamed(old, new, kind, machine, is_entry=False), entries), source)
 
 
 def on_pattern(use: Use, pattern: str, cwd: str | None, machine: Machine) -> list[Effect]:
     """A search of `cwd` by a glob: the folder that the glob starts in and, for `read`, each file that it picks."""
-    effects: list[Effect] = []
-    for folder, globs in globs_by_folder(pattern).items():
+    effects, lookups = list[Effect](), for_lookups()
+    for folder, globs in globs_by_folder(pattern, lookups).items():
         place = place_of(folder, cwd, machine)
-        files = picked(globs, place.real, machine) if use == "read" else ()
+        files = picked(globs, place.real, machine, lookups) if use == "read" else ()
         reads = (effect for path in files for effect in on_place("read", place.child(path), machine, is_admitted=True))
-        effects = bounded(chain(effects, on_place(use, place, machine), reads), pattern)
+        effects = _bounded(chain(effects, on_place(use, place, machine), reads), pattern)
     return effects
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
+from ingest.tools.budget import Budget
 from ingest.tools.call import NotUnderstood
 from ingest.tools.machine import Machine
 from ingest.tools.words import alternatives
@@ -13,10 +14,10 @@ from ingest.tools.words import alternatives
 Glob: TypeAlias = list[str]
 """A pattern for each part of a path, or `**` for any number of parts."""
 
-_MAX_CHARS, _MAX_FOLDERS, _MAX_COMPARISONS = 1000, 100, 2_000_000
+_MAX_CHARS, _MAX_FOLDERS, _PARTS_TO_A_LOOKUP = 1000, 100, 10
 
 
-def globs_by_folder(pattern: str) -> dict[str, list[Glob]]:
+def globs_by_folder(pattern: str, lookups: Budget) -> dict[str, list[Glob]]:
     """Each fixed folder that `pattern` starts in, with what follows it. A negated pattern picks nothing."""
     if len(pattern) > _MAX_CHARS:
         raise NotUnderstood(f"A search's pattern is over the limit of {_MAX_CHARS:,} characters. Shorten it")
@@ -24,6 +25,7 @@ def globs_by_folder(pattern: str) -> dict[str, list[Glob]]:
         return {".": []}
     found: dict[str, list[Glob]] = {}
     for text in alternatives(pattern):
+        lookups.spend(len(text))
         text = re.sub(r"\\(.)", lambda escaped: glob.escape(escaped[1]), text).replace("[^", "[!")
         parts = text.split("/") if "/" in text or text == ".." else ["**", text]
         parts += ["**"] if parts[-1] in ("", ".", "..") else []
@@ -50,15 +52,11 @@ def _fits(names: list[str], parts: Glob) -> bool:
     return len(names) in reached
 
 
-def picked(globs: list[Glob], folder: str, machine: Machine) -> Iterator[str]:
+def picked(globs: list[Glob], folder: str, machine: Machine, lookups: Budget) -> Iterator[str]:
     """The relative paths of the files in `folder` that fit any of `globs`."""
     depth = None if any("**" in parts for parts in globs) else max(map(len, globs), default=0)
-    weight = sum(map(len, globs))
-    for count, (path, kind) in enumerate(machine.beneath(folder, depth), 1):
-        if count * weight > _MAX_COMPARISONS:
-            raise NotUnderstood(
-                f"The search compares names with its pattern over the limit of {_MAX_COMPARISONS:,} times. "
-                "Search a smaller folder"
-            )
+    weight = 1 + sum(map(len, globs)) // _PARTS_TO_A_LOOKUP
+    for path, kind in machine.beneath(folder, depth):
+        lookups.spend(weight)
         if kind == "file" and any(_fits(path.split("/"), parts) for parts in globs):
             yield path

@@ -10,26 +10,28 @@ from tree_sitter import Language, Node, Parser
 from ingest.text import shorten
 from ingest.tools.call import NotUnderstood
 
-MAX_LINE_BYTES = 256 << 10
+MAX_LINE_BYTES, MAX_DEPTH = 256 << 10, 256
 
 _LANGUAGE = Language(tree_sitter_bash.language())
 # The scanner takes some control characters for spaces, and gives code points to C's `isdigit`. To bash all are letters.
 _PLAIN = bytes(byte if 32 <= byte < 127 or byte in b"\t\n" else ord("%") for byte in range(256))
 # It also takes the dash of `python3 - <<END` for part of the operator.
-_DASH_BEFORE_HERE_DOCUMENT = re.compile(rb"(?<=[ \t])-(?=[A-Za-z]{0,20}[ \t]{0,20}<<)")
+_DASH_BEFORE_HERE_DOCUMENT = re.compile(rb"(?<=[ \t])-(?=[A-Za-z]*+[ \t]*+<<)")
 _HERE_DOCUMENT = re.compile(
     rb"""(?<!<)<<(?P<dash>-?)[ \t]*(?:'(?P<single>[\w.-]+)'|"(?P<double>[\w.-]+)"|(?P<bare>\w\w+))(?=[\s;&|<>)])"""
 )
 # Bash evaluates these when it does arithmetic or shows a prompt, even out of quotes.
-_EVALUATED_LATER = re.compile(rb"\w\[[^\]\n]{0,80}(?:\$\(|`)|=\(\$\(|@P\}")
+_EVALUATED_LATER = re.compile(rb"(?:\A|(?<=[\]\n]))(?>[^\]\n]*?\w\[)[^\]\n]*?(?:\$\(|`)|=\(\$\(|@P\}")
 _ONLY_BASHS = ("((", "[[", "&>", "&>>", "ansi_c_string")
 _MAX_HERE_DOCUMENTS, _MAX_PIPES, _MAX_RECOVERY_STEPS = 1000, 1000, 50
-_CHUNK, _MAX_READS, _MAX_NODES, _MAX_DEPTH = 512, 20_000, 20_000, 256
+_CHUNK, _MAX_READS, _MAX_NODES = 512, 200_000, 300_000
 _LONG_DELIMITER = re.compile(rb"(?<!<)<<(?!<)-?\s*(?:'[^'\n]{64}|\"[^\"\n]{64}|[^\s'\"]{64})")
+_BAR = re.compile(rb"\|")
 _RISKY = re.compile(rb"`|\$\(|[<>]\(|\\\n|\\.")
 _GAP, _WORD, _QUOTED, _INERT = range(4)
 """Where a byte is: in no token, in one, where only substitutions are special, or where nothing is."""
 _SUBSTITUTIONS = ("command_substitution", "process_substitution", "arithmetic_expansion")
+_TEXTS = ("raw_string", "ansi_c_string", "string_content", "heredoc_content", "heredoc_body", "comment")
 _LIKE_DOUBLE_QUOTES = ("string", "heredoc_body", "arithmetic_expansion", "subscript")
 
 
@@ -38,10 +40,8 @@ def _walk(root: Node, apart: tuple[str, ...] = ()) -> Iterator[tuple[Node, bool]
     pending = [(root, False, 0)]
     while pending:
         node, is_quoted, depth = pending.pop()
-        if depth > _MAX_DEPTH:
-            raise NotUnderstood(
-                f"The command is nested too deeply, or has a chain of over {_MAX_DEPTH} parts. Split it"
-            )
+        if depth > MAX_DEPTH:
+            raise NotUnderstood(f"The command is nested or chained over the limit of {MAX_DEPTH} levels. Split it")
         yield node, is_quoted
         is_quoted = node.type in _LIKE_DOUBLE_QUOTES or (is_quoted and node.type != "command_substitution")
         pending += ((child, is_quoted, depth + 1) for child in reversed(node.children) if child.type not in apart)
@@ -54,16 +54,37 @@ def _parse(source: bytes) -> Node:
         root = (
             Parser(_LANGUAGE)
             .parse(
-                lambda at, _: source[at : at + _CHUNK] * (next(reads) < _MAX_READS),
+                lambda at, _: source[at : at + _CHUNK] if next(reads) < _MAX_READS else b"",
                 progress_callback=lambda _, has_error: has_error and next(recoveries) > _MAX_RECOVERY_STEPS,
             )
             .root_node
         )
     except ValueError:
-        raise NotUnderstood("The command cannot be parsed as bash. Write it more plainly") from None
-    if next(reads) >= _MAX_READS or root.descendant_count > _MAX_NODES:
-        raise NotUnderstood("The command is too long to be read. Split it")
+        root = None
+    if next(reads) >= _MAX_READS:
+        raise NotUnderstood(
+            f"Parsing the command reads over the limit of {_MAX_READS * _CHUNK:,} bytes. "
+            "Shorten the lines of its here-document, or quote the delimiter"
+        )
+    if root is None:
+        raise NotUnderstood("The command cannot be parsed as bash. Write it more plainly")
+    if root.descendant_count > _MAX_NODES:
+        raise NotUnderstood(f"The command is over the limit of {_MAX_NODES:,} syntax nodes. Split it")
     return root
+
+
+def _bars_in_text(source: bytes) -> list[int]:
+    """The parser's memory grows with the square of a pipeline's length. So of many `|`, those in text are hidden.
+
+    They are found in a tree with no pipelines. `Line` confirms that each is in text in the real tree too.
+    """
+    if source.count(b"|") <= _MAX_PIPES:
+        return []
+    texts = (node for node, _ in _walk(_parse(source.replace(b"|", b"&"))) if node.type in _TEXTS and not node.children)
+    bars = [bar.start() for node in texts for bar in _BAR.finditer(source, node.start_byte, node.end_byte)]
+    if source.count(b"|") - len(bars) > _MAX_PIPES:
+        raise NotUnderstood(f"The command is over the limit of {_MAX_PIPES:,} `|` outside quotes. Split it")
+    return bars
 
 
 def _without_literal_here_documents(source: bytes) -> tuple[bytes, list[tuple[int, int, int]]]:
@@ -72,11 +93,13 @@ def _without_literal_here_documents(source: bytes) -> tuple[bytes, list[tuple[in
     Also returns where each one's operator was, and the start and the end of its body.
     """
     result, blanked, at = bytearray(source), list[tuple[int, int, int]](), 0
-    while len(blanked) < _MAX_HERE_DOCUMENTS and (found := _HERE_DOCUMENT.search(source, at)):
+    while found := _HERE_DOCUMENT.search(source, at):
+        if len(blanked) == _MAX_HERE_DOCUMENTS:
+            raise NotUnderstood(f"The command is over the limit of {_MAX_HERE_DOCUMENTS:,} here-documents. Split it")
         start, at = source.find(b"\n", found.end()) + 1, found.end()
         delimiter = b"\t*" * len(found["dash"]) + re.escape(found["single"] or found["double"] or found["bare"])
         last = re.compile(b"^%b$" % delimiter, re.MULTILINE).search(source, start) if start else None
-        if not last or b"<<" in source[at:start] or source[:start].endswith(b"\\\n"):
+        if not last or b"<<" in source[at:start] or source.endswith(b"\\\n", 0, start):
             break
         at = last.end()
         if not (found["bare"] and re.search(rb"[$`\\]", source[start:at])):
@@ -96,13 +119,18 @@ class Line:
     def __init__(self, text: str, is_bash: bool) -> None:
         """If not `is_bash`, it is for any `sh`, and what only bash has is refused."""
         self._is_bash, written = is_bash, text.encode(errors="replace")
-        if len(written) > MAX_LINE_BYTES or b"\0" in written:
-            raise NotUnderstood(f"The command has a NUL in it, or is over the limit of {MAX_LINE_BYTES:,} bytes")
+        if len(written) > MAX_LINE_BYTES:
+            raise NotUnderstood(f"The command is over the limit of {MAX_LINE_BYTES:,} bytes. Split it")
+        if b"\0" in written:
+            raise NotUnderstood("The command has a NUL in it. Leave it out")
         self._written, (self.source, self._blanked) = written, _without_literal_here_documents(written)
-        # The parser's memory grows with the square of a pipeline's length.
-        if _LONG_DELIMITER.search(self.source) or self.source.count(b"|") > _MAX_PIPES:
-            raise NotUnderstood(f"The command has over {_MAX_PIPES} `|`, or a here-document with too long a delimiter")
-        self.root = _parse(_DASH_BEFORE_HERE_DOCUMENT.sub(b"%", self.source.translate(_PLAIN)) + b"\n")
+        if _LONG_DELIMITER.search(self.source):
+            raise NotUnderstood("The word after a `<<` is over the limit of 63 characters. Use a shorter one")
+        plain = bytearray(_DASH_BEFORE_HERE_DOCUMENT.sub(b"%", self.source.translate(_PLAIN)) + b"\n")
+        self._hidden = _bars_in_text(bytes(plain))
+        for at in self._hidden:
+            plain[at] = ord("%")
+        self.root = _parse(bytes(plain))
         self._check()
 
     def text(self, node: Node) -> str:
@@ -168,6 +196,9 @@ class Line:
                 continue
             places[start:end] = bytes([place]) * (end - start)
         self._check_places(places, known)
+        for at in self._hidden:
+            if places[at] not in (_QUOTED, _INERT):
+                raise self.unclear(at)
         for operator, start, end in self._blanked:
             token, body = (self.root.descendant_for_byte_range(at, at + 1) for at in (operator, start - 1))
             is_apart = _substitution_around(token) != _substitution_around(body) or any(places[start - 1 : end])

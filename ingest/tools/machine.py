@@ -17,6 +17,7 @@ from ingest.tools.call import NotUnderstood
 Kind: TypeAlias = Literal["file", "directory", "link"]
 
 _MAX_PARTS, _MAX_LINKS, _NAMES_TO_A_LISTING = 256, 40, 10
+_MAX_BYTES, _MAX_NAME = os.pathconf("/", "PC_PATH_MAX") - 1, 255
 _PACKAGE_FOLDERS = ("node_modules", "site-packages")
 """These hold very many files, which a package manager can put back."""
 
@@ -36,7 +37,11 @@ class Machine(Struct, frozen=True):
     def real(self, path: str) -> str:
         if path.count("/") > _MAX_PARTS:  # Each is looked up with all those before it.
             raise NotUnderstood(f"A path is over the limit of {_MAX_PARTS} parts. Use a shorter one")
-        return os.path.realpath(path)
+        real = os.path.realpath(path)
+        # The system looks up no longer path, so a link in it would be missed. No file has a longer name.
+        if len(os.fsencode(real)) > _MAX_BYTES and max(map(len, real.split("/"))) <= _MAX_NAME:
+            raise NotUnderstood(f"A path is over the limit of {_MAX_BYTES:,} bytes. Use a shorter one")
+        return real
 
     def other_names(self, path: str) -> list[str]:
         """What `path` is called before each symbolic link on the way to it is followed."""
@@ -79,6 +84,14 @@ class Machine(Struct, frozen=True):
 
     def is_directory(self, path: str) -> bool:
         return os.path.isdir(path)
+
+    def receives(self, path: str, source: str) -> bool:
+        """Whether `cp source path` copies into a directory."""
+        return self.is_directory(path)
+
+    def is_empty(self, path: str) -> bool:
+        kind = self.kind(path)
+        return not self.entries(path) if kind == "directory" else kind == "file" and not os.path.getsize(path)
 
     def matches(self, pattern: str, directory: str, look: Callable[[int], None]) -> list[str]:
         """`look` is told the work of each step, and may raise: `*/../*/../*` multiplies it at every `*`."""

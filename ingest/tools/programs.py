@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from ingest.tools.call import NotUnderstood
+from ingest.tools.options import Options, split
 from ingest.tools.words import Word
 
 Use: TypeAlias = Literal["read", "list", "write", "mkdir", "symlink", "chmod", "delete", "rmdir", "move"]
@@ -27,10 +28,9 @@ class _Usage(NamedTuple):
     """The options that take a value: letters, then long names, with spaces between."""
     script: str | None = None
     """If set, the first operand is not a file, unless one of these options is given."""
-    last: tuple[Use, ...] = ()
-    """What is done to the last operand, if that differs."""
     named: str = ""
     """The options whose value is a file to read."""
+    attached: str = ""
 
 
 _READS: tuple[Use, ...] = ("read",)
@@ -49,20 +49,17 @@ _FILES = {
     "sort": _Usage(_READS, "kotST key output"),
     "strings": _Usage(_READS, "net"),
     "xxd": _Usage(_READS, "cglos"),
-    "awk": _Usage(_READS, "Ffv", "f", named="f"),
-    "jq": _Usage(_READS, "f indent", "f arg argjson args"),
-    "sed": _Usage(_READS, "efl expression file", "e f expression file", named="f file"),
+    "awk": _Usage(_READS, "Ffvi include", "f", named="f"),
+    "jq": _Usage(_READS, " indent", "f from-file slurpfile rawfile"),
+    "sed": _Usage(_READS, "efl expression file", "e f expression file", named="f file", attached="iI"),
     "ls": _Usage(("list",), "ITw"),
     "tee": _Usage(("write",)),
     "touch": _Usage(("write",), "drt"),
-    "truncate": _Usage(("write",), "sr size"),
+    "truncate": _Usage(("write",), "sr size reference"),
     "mkdir": _Usage(("mkdir",), "m mode"),
     "chmod": _Usage(("chmod",), "", "reference r w x"),
-    **dict.fromkeys(("rm", "unlink"), _Usage(("delete",))),
+    **dict.fromkeys(("chown", "chgrp"), _Usage(("chmod",), " from", "reference")),
     "rmdir": _Usage(("rmdir",)),
-    "cp": _Usage(_READS, "St", last=("write",)),
-    "mv": _Usage(("move", "read"), "St", last=("move",)),
-    "ln": _Usage(_READS, "St", last=("write",)),
 }
 WITH_OPERANDS = frozenset(_FILES)
 # Programs that start the rest of their arguments: the options that take a value, and how many operands come first.
@@ -102,69 +99,51 @@ _FETCHERS = {
         "O output-document",
     ),
 }
-_MAX_GROUP = 1000
 _FROM_INPUT = Word("<its input>", is_known=False)
-
-
-def _split(arguments: list[Word], valued: str, in_order: bool) -> tuple[dict[str, Word], list[Word]]:
-    """The options, and the operands. If `in_order`, the first operand ends the options."""
-    letters, *names = valued.split(" ")
-    options, operands, rest = dict[str, Word](), list[Word](), iter(arguments)
-    for word in rest:
-        text = word.text
-        if text == "--":
-            operands += rest
-        elif not text.startswith("-") or text == "-":
-            operands += [word, *rest] if in_order else [word]
-        elif text.startswith("--"):
-            name, equals, value = text[2:].partition("=")
-            name = name if name in names else next((full for full in names if full.startswith(name)), name)
-            options[name] = next(rest, Word("")) if name in names and not equals else Word(value, word.is_known)
-        else:
-            for at, letter in enumerate(text[1:], 2):
-                if at > _MAX_GROUP:
-                    raise NotUnderstood(f"A group of options has over {_MAX_GROUP} letters. Put `--` before such text")
-                options[letter] = Word(text[at:], word.is_known)
-                if letter in letters:
-                    options[letter] = options[letter] if text[at:] else next(rest, Word(""))
-                    break
-    return options, operands
-
-
-def _values(options: dict[str, Word], names: str) -> list[Word]:
-    return [options[name] for name in names.split() if name in options and options[name].text != "-"]
 
 
 def _files_of_fetch(program: str, arguments: list[Word]) -> Iterator[tuple[Use, Word]]:
     valued, sent, written = _FETCHERS[program]
-    options = _split(arguments, valued, in_order=False)[0]
+    options = split(arguments, valued)[0]
     named = (re.fullmatch(r"(?:-[A-Za-z]*d|[^=@\s]*=)?@([^;]++)(?s:.*)", w.text) for w in arguments if w.is_known)
     yield from (("read", Word(found[1])) for found in named if found and found[1] != "-")
-    yield from (("read", file) for file in _values(options, sent))
-    yield from (("write", file) for file in _values(options, written))
+    yield from (("read", file) for file in options.given(sent))
+    yield from (("write", file) for file in options.given(written))
+
+
+def usage_of(program: str, arguments: list[Word]) -> tuple[Options, list[Word]]:
+    """The options of one of `WITH_OPERANDS`, and those operands that are files."""
+    usage = _FILES[program]
+    if program == "jq":  # These take a name and a value.
+        given = {
+            at + after for at, word in enumerate(arguments) if word.text in ("--arg", "--argjson") for after in (1, 2)
+        }
+        arguments = [word for at, word in enumerate(arguments) if at not in given]
+    options, operands = split(arguments, usage.valued, attached=usage.attached)
+    if program == "sed":  # BSD's takes its suffix apart, as in `-i ''`.
+        operands = [word for word in operands if word.text] if operands[2:] or "e" in options else operands
+    if usage.script is not None and options.keys().isdisjoint(usage.script.split()):
+        operands = operands[1:]
+    operands = operands[:1] if program in ("source", ".") else operands
+    if not operands and "grep" in program and options.has("r R recursive"):
+        operands = [Word(".")]
+    return options, [word for word in operands if word.text != "-"]
 
 
 def files_of(program: str, arguments: list[Word], is_directory: Callable[[str], bool]) -> Iterator[tuple[Use, Word]]:
+    """For the programs that do the same to each file that they are given."""
     if program in _FETCHERS:
         yield from _files_of_fetch(program, arguments)
     if not (usage := _FILES.get(program)):
         return
-    options, operands = _split(arguments, usage.valued, in_order=False)
-    if usage.script is not None and options.keys().isdisjoint(usage.script.split()):
-        operands = operands[1:]
-    operands = operands[:1] if program in ("source", ".") else operands
-    if not operands and "grep" in program and not options.keys().isdisjoint(("r", "R", "recursive")):
-        operands = [Word(".")]
-    operands += _values(options, "t") if usage.last else []
-    *others, last = operands if usage.last and operands[1:] else [*operands, None]
-    is_edit = program == "sed" and any(name == "i" or (name[1:] and "in-place".startswith(name)) for name in options)
-    uses: tuple[Use, ...] = (*usage.uses, "write") if is_edit else usage.uses
-    yield from (("read", file) for file in _values(options, usage.named))
-    yield from ((use, operand) for operand in others if operand and operand.text != "-" for use in uses)
-    if last:
-        inside = [Word(f"{last.text}/{os.path.basename(w.text)}", last.is_known and w.is_known) for w in others if w]
-        yield from ((use, word) for word in (inside if is_directory(last.text) else [last]) for use in usage.last)
-    yield from (("write", file) for file in _values(options, "o output" if program == "sort" else ""))
+    options, operands = usage_of(program, arguments)
+    yield from (("read", file) for file in options.given(usage.named))
+    yield from ((use, operand) for operand in operands for use in usage.uses)
+    if program == "diff" and len(operands) == 2 and all(word.is_known for word in operands):
+        for file, folder in (operands, operands[::-1]):
+            if is_directory(folder.text) and not is_directory(file.text):
+                yield "read", Word(f"{folder.text}/{os.path.basename(file.text)}")
+    yield from (("write", file) for file in options.given("o output" if program == "sort" else ""))
 
 
 def fetches_of(program: str, arguments: list[Word]) -> Iterator[tuple[str, str]]:
@@ -172,15 +151,15 @@ def fetches_of(program: str, arguments: list[Word]) -> Iterator[tuple[str, str]]
     if program not in _FETCHERS:
         return
     valued = _FETCHERS[program][0]
-    options, operands = _split(arguments, valued, in_order=False)
+    options, operands = split(arguments, valued)
     # After a long option that is not known here, a word may be its value.
     doubtful = {id(word) for flag, word in pairwise(arguments) if flag.text[:2] == "--" and flag.text[2:] not in valued}
-    urls = [word for word in operands if "://" in word.text or id(word) not in doubtful] + _values(options, "url")
+    urls = [word for word in operands if "://" in word.text or id(word) not in doubtful] + options.given("url")
     if not (urls or options.keys() & {"version", "V", "help", "h"}) or not all(word.is_known for word in urls):
         raise NotUnderstood(f"Where `{program}` would connect cannot be told. Write the whole URL, with its https://")
     has_body = any(re.fullmatch(r"d|F|data.*|form.*|json|post-.*", name) for name in options)
-    method = "POST" if has_body else "PUT" if _values(options, "T upload-file") and program == "curl" else "GET"
-    method = next((word.text for word in _values(options, "X request method")), method)
+    method = "POST" if has_body else "PUT" if options.given("T upload-file") and program == "curl" else "GET"
+    method = next((word.text for word in reversed(options.given("X request method"))), method)
     yield from ((method, url.text if "://" in url.text else f"http://{url.text}") for url in urls)
 
 
@@ -192,7 +171,7 @@ def _script(word: Word, program: str) -> str:
 
 def _shell_script(program: str, arguments: list[Word]) -> Iterator[str]:
     turned = [Word("-" + word.text[1:], word.is_known) if word.text.startswith("+") else word for word in arguments]
-    options, operands = _split(turned, "oO rcfile init-file", in_order=True)
+    options, operands = split(turned, "oO rcfile init-file", in_order=True)
     if any(re.match(r"-\w*[oO]\w", word.text) for word in turned[: len(turned) - len(operands)]):
         raise NotUnderstood(f"Give `{program}` its `-o` last in a group of options")
     if "c" in options and operands:
@@ -208,9 +187,9 @@ def started_by(program: str, arguments: list[Word]) -> Iterator[list[Word] | str
     if program in SHELLS:
         yield from _shell_script(program, arguments)
     elif program in ("eval", "watch"):
-        words = _split(arguments, "n interval", in_order=True)[1]
+        words = split(arguments, "n interval", in_order=True)[1]
         yield " ".join(_script(word, program) for word in words)
-    elif program == "trap" and len(words := _split(arguments, "", in_order=True)[1]) > 1 and words[0].text != "-":
+    elif program == "trap" and len(words := split(arguments, "", in_order=True)[1]) > 1 and words[0].text != "-":
         yield _script(words[0], program)
     elif program in ("source", ".") and arguments and re.match(r"<\(|/dev/|/proc/", arguments[0].text):
         raise NotUnderstood(f"`{program}` would run another command's output, which cannot be read here")
@@ -222,6 +201,10 @@ def started_by(program: str, arguments: list[Word]) -> Iterator[list[Word] | str
         yield from _wrapped(program, arguments)
 
 
+def _unknown_with(mark: str, word: Word) -> Word:
+    return word._replace(is_known=word.is_known and mark not in word.text)
+
+
 def _found(arguments: list[Word]) -> Iterator[list[Word]]:
     words: list[Word] | None = None
     for before, word in pairwise([Word(""), *arguments]):
@@ -231,12 +214,12 @@ def _found(arguments: list[Word]) -> Iterator[list[Word]]:
             yield words
             words = None
         else:
-            words.append(Word(word.text, word.is_known and "{}" not in word.text))
+            words.append(_unknown_with("{}", word))
 
 
 def _wrapped(program: str, arguments: list[Word]) -> Iterator[list[Word]]:
     valued, own = _WRAPPERS[program]
-    options, words = _split(arguments, valued, in_order=True)
+    options, words = split(arguments, valued, in_order=True, attached="i" if program == "xargs" else "")
     for name in options:
         unfollowed = _UNFOLLOWED.get(program, "").split()
         if name in unfollowed or any(len(name) > 1 and other.startswith(name) for other in unfollowed):
@@ -249,7 +232,7 @@ def _wrapped(program: str, arguments: list[Word]) -> Iterator[list[Word]]:
     ):
         del words[0]
     if program == "xargs" and words:
-        mark = next((options[name].text or "{}" for name in ("I", "i", "replace") if name in options), None)
-        words = [Word(w.text, w.is_known and mark not in w.text) for w in words] if mark else [*words, _FROM_INPUT]
+        marks = [word.text or "{}" for name in ("I", "i", "replace") for word in options.get(name, ())]
+        words = [_unknown_with(marks[-1], word) for word in words] if marks else [*words, _FROM_INPUT]
     if words:
         yield words

@@ -1,12 +1,13 @@
 """The requests of a line of bash: each simple command, wherever it stands, with its redirections and its operands.
 
 Nothing is run, so every branch counts as taken. A line is refused if a program, a redirection's file or the directory
-of a relative path is known only when it runs.
+of a relative path is known only when it runs, and whenever a limit is reached.
 """
 
 import os
 import re
-from collections import Counter
+from collections import ChainMap, Counter
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Literal
 
@@ -14,16 +15,19 @@ from msgspec import Struct, structs
 from tree_sitter import Node
 
 from ingest.text import shorten
-from ingest.tools import programs
+from ingest.tools import operands, programs
+from ingest.tools.budget import Budget, for_lookups, for_text
 from ingest.tools.call import MAX_EFFECTS, Effect, NotUnderstood
-from ingest.tools.effects import on_file, on_host, on_program, on_url
-from ingest.tools.grammar import MAX_LINE_BYTES, Line
-from ingest.tools.machine import Machine
-from ingest.tools.words import Word, expanded
+from ingest.tools.effects import MAX_FILE_REQUESTS, on_host, on_program, on_url
+from ingest.tools.files import Files
+from ingest.tools.grammar import MAX_DEPTH, Line
+from ingest.tools.machine import Kind, Machine
+from ingest.tools.words import Unfollowed, Word, expanded
 from ingest.vocabulary import UTILITIES
 
 _SIMPLE = ("command", "declaration_command", "unset_command")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_INERT = ("word", "raw_string", "string_content", "number")
 _APART = ("subshell", "command_substitution", "process_substitution")
 _LOOPS = ("for_statement", "while_statement", "c_style_for_statement", "function_definition")
 # tree-sitter takes these for programs when it has lost its way, and these change what a later word means.
@@ -32,16 +36,17 @@ _ASSIGNING = ("read", "printf", "declare", "typeset", "export", "local", "readon
 _SHARING_STATUS = ("env", "timeout", "nice", "time", "command", *programs.SHELLS)
 _BASHS_OWN = re.compile(r"_|BASH.*|S?RANDOM|SECONDS|LINENO|EPOCH.*|(OLD)?PWD|E?UID|PPID|REPLY|OPT.*|PIPESTATUS|GROUPS")
 _RUN_AS_CODE = ("PS4", "BASH_ENV", "PROMPT_COMMAND")
-_OTHER_RULES = r"\b(shopt|GLOBIGNORE|CDPATH|set\s+-\w*[fP]|noglob|physical|cd\s*\(|function\s+cd)"
-_MAX_VALUE_CHARS = 4096
+_OTHER_RULES = re.compile(
+    r"\b(shopt(?!\s+-[su]\s+nullglob[ \t]*(?:[;&\n]|$))|GLOBIGNORE|CDPATH|set\s+-\w*[fP]|cd\s*\(|function\s+cd)"
+)
+_OTHER_OPTIONS = re.compile(r"\b(noglob|physical)\b")
 _BRANCHES = ("elif_clause", "else_clause", "case_item")
 _MOVING = ("cd", "pushd", "popd")
 _ENDING = ("exit", "exec", "return", "trap", "set", "source", ".")
 _MENTION = re.compile(r"(?<![\w$./{-])(\w++)(?![./-])|\$\{(\w++):?=")
 _USE = re.compile(r"\$\{?(\w+)", re.ASCII)
 _BETWEEN_WORDS = re.compile(r"(?:[ \t]|\\\n)*")
-_MAX_STEPS, _MAX_NESTED_LINES, _MAX_NAMES, _MAX_CHARS = 20_000, 8, 200_000, 8 * MAX_LINE_BYTES
-_CHARS_TO_A_WORD = 10
+_MAX_NESTED_LINES, _CHARS_TO_A_WORD, _VARIABLES_TO_A_STEP = 8, 10, 50
 
 Status = Literal["any", "zero", "none"]
 
@@ -59,67 +64,80 @@ class _Scope(Struct):
         self.variables = {name: text for name, text in self.variables.items() if other.variables.get(name) == text}
 
 
+class _Reading:
+    """What a line shares with the lines that it starts."""
+
+    def __init__(self) -> None:
+        self.effects: list[Effect] = []
+        self.may_end_early = False
+        """If so, the line's status need not be that of its last command."""
+        self.changed: dict[str, Kind | None] = {}
+        self.text, self.lookups = for_text(), for_lookups()
+        self.steps = Budget(500_000, "Following the command takes over the limit of {} steps. Split it")
+        self.names = Budget(200_000, "The command's patterns search over the limit of {} names. Narrow them")
+        self.commands = Budget(
+            MAX_EFFECTS, "The line would raise over the limit of {} requests for commands and hosts. Split it"
+        )
+        self.files = Budget(
+            MAX_FILE_REQUESTS,
+            "The line would raise over the limit of {} requests on files. Work on one part of them at a time",
+        )
+
+
 class _Reader:
     def __init__(self, text: str, machine: Machine, outer: "_Reader | None", is_bash: bool) -> None:
         self._line, self._machine, self._is_bash = Line(text, is_bash), machine, is_bash
         text = re.sub(r"""['"\\]""", "", self._line.source.decode(errors="replace"))
         self._loop_variables = Counter(re.findall(r"\bfor\s+(\w+)\s+in\b", text))
-        self._top: _Reader = outer._top if outer else self
+        self.whole: _Reading = outer.whole if outer else _Reading()
         self._depth: int = outer._depth + 1 if outer else 0
         self._mentions = Counter(found[1] or found[2] for found in _MENTION.finditer(text))
-        self._steps = self._names = self._chars = 0
-        self.may_end_early = False
-        """If so, the line's status need not be that of its last command."""
-        self.effects: list[Effect] = []
-        self._made: set[str] = set()
         self._moves = any(self._mentions[name] for name in _MOVING)
-        self._is_usual: bool = (not outer or outer._is_usual) and not re.search(_OTHER_RULES, text)
+        has_options = re.search(r"(?<!\w)-\w*o\b", text) and _OTHER_OPTIONS.search(text)
+        self._is_usual: bool = (not outer or outer._is_usual) and not (has_options or _OTHER_RULES.search(text))
         """Whether `cd` and patterns work as they do by default."""
+        self._has_nullglob: bool = "nullglob" in text or bool(outer and outer._has_nullglob)
         if any(self._mentions[name] for name in _RUN_AS_CODE):
             raise NotUnderstood(f"Bash runs what {', '.join(_RUN_AS_CODE)} hold, which cannot be told. Leave them out")
         if self._depth > _MAX_NESTED_LINES:
-            raise NotUnderstood("The command starts shells within shells too deeply")
+            raise NotUnderstood(f"Shells within shells are over the limit of {_MAX_NESTED_LINES} levels. Use fewer")
 
     def read(self, scope: _Scope, status: Status) -> None:
         for name in [*scope.variables]:
             self._bind(scope, name, scope.variables[name], mentions=0)
         self._sequence(self._line.root, scope, status, is_sure=True)
 
-    def _add(self, effects: list[Effect], status: Status = "none") -> None:
+    def _add(self, effects: Iterable[Effect], status: Status = "none") -> None:
         for effect in effects:
-            self._top.effects.append(structs.replace(effect, shares_status=status))
-        if len(self._top.effects) > MAX_EFFECTS:
-            raise NotUnderstood(f"The command would raise over {MAX_EFFECTS:,} requests. Split it")
+            (self.whole.files if effect.action.startswith("fs:") else self.whole.commands).spend(1)
+            self.whole.effects.append(structs.replace(effect, shares_status=status))
+
+    def _files(self, scope: _Scope) -> Files:
+        return Files(scope.cwd, self._machine, self.whole.changed, self.whole.lookups)
 
     def _bind(self, scope: _Scope, name: str, value: str | None, mentions: int = 1) -> None:
         """A value is followed only if nothing else in the line, such as `read`, names the variable."""
         scope.variables.pop(name, None)
-        is_plain = value is not None and len(value) <= _MAX_VALUE_CHARS and not _BASHS_OWN.fullmatch(name)
-        if value is not None and is_plain and self._mentions[name] <= mentions and not self._mentions["IFS"]:
+        is_alone = self._mentions[name] <= mentions and not self._mentions["IFS"]
+        if value is not None and is_alone and not _BASHS_OWN.fullmatch(name):
             scope.variables[name] = value
 
-    def _look(self, names: int) -> None:
-        self._names += names
-        if self._names > _MAX_NAMES:
-            raise NotUnderstood(f"The command's patterns search over {_MAX_NAMES:,} names. Narrow them, or use `find`")
-
-    def _spend(self, chars: int) -> None:
+    def _spend(self, words: list[Word]) -> None:
         """Loops, variables and wrappers have the same text read many times."""
-        self._top._chars += chars
-        if self._top._chars > _MAX_CHARS:
-            raise NotUnderstood("The command is too long to be read. Split it")
+        self.whole.text.spend(sum(len(word.text) + _CHARS_TO_A_WORD for word in words))
 
     def _expand(self, written: str, scope: _Scope) -> list[Word]:
         def matches(pattern: str) -> list[str] | None:
-            if not (self._is_usual and (scope.cwd or pattern[0] == "/")):
-                return None
-            return self._machine.matches(pattern, scope.cwd or "/", self._top._look)
+            if not self._is_usual:
+                raise Unfollowed("the line changes how patterns or `cd` work. Write the names out")
+            if not (scope.cwd or pattern[0] == "/"):
+                raise Unfollowed("the directory is known only when the line runs. Give the absolute path")
+            found = self._machine.matches(pattern, scope.cwd or "/", self.whole.names.spend)
+            return found if found or not self._has_nullglob else None
 
-        here = {"PWD": scope.cwd} if scope.cwd and not self._mentions["PWD"] else {}
-        variables = scope.variables | here
-        self._spend(len(written) + sum(len(variables.get(name, "")) for name in _USE.findall(written)))
-        words = expanded(written, variables, matches)
-        self._spend(sum(len(word.text) + _CHARS_TO_A_WORD for word in words))
+        variables = ChainMap({"PWD": scope.cwd} if scope.cwd and not self._mentions["PWD"] else {}, scope.variables)
+        self.whole.text.spend(len(written) + sum(len(variables.get(name, "")) for name in _USE.findall(written)))
+        self._spend(words := expanded(written, variables, matches, self.whole.text))
         return words
 
     def _sequence(self, node: Node, scope: _Scope, status: Status, is_sure: bool) -> None:
@@ -145,9 +163,9 @@ class _Reader:
 
         tree-sitter hangs a redirection on a whole list or pipeline, so `redirects` are handed down to its last command.
         """
-        self._top._steps += 1
-        if self._top._steps > _MAX_STEPS:
-            raise NotUnderstood("The command is too long to be read. Split it")
+        self.whole.steps.spend(1 + len(scope.variables) // _VARIABLES_TO_A_STEP)
+        if node.type in _INERT and not node.child_count:
+            return True
         kind, parts = node.type, [child for child in node.named_children if child.type != "comment"]
         if kind in _SIMPLE:
             return self._command(node, scope, status, redirects)
@@ -164,6 +182,8 @@ class _Reader:
         if kind == "variable_assignment" and node.parent and node.parent.type not in _SIMPLE:
             self._within(node, scope)
             name, _, written = self._line.text(node).partition("=")
+            self.whole.text.spend(len(name) + len(written))
+            written = f'"{written}"' if _USE.fullmatch(written) else written  # An assignment does not split it.
             words = [] if re.search(r"[*?\[{]|:~", written) else self._expand(written, scope)
             self._bind(scope, name, words[0].text if len(words) == 1 and words[0].is_known else None)
             return True
@@ -180,7 +200,7 @@ class _Reader:
 
     def _branch(self, node: Node, scope: _Scope) -> None:
         """Its own commands run in turn, if at all, and another branch runs in their place."""
-        inner, conditions = scope.copy(), node.children_by_field_name("condition")
+        inner, conditions = scope.copy(), set(node.children_by_field_name("condition"))
         for part, after in pairwise([*node.children, None]):
             assert part
             if part.type in _BRANCHES:
@@ -209,25 +229,33 @@ class _Reader:
 
     def _loop(self, node: Node, scope: _Scope) -> None:
         """A body that changes the directory would start its next round, or each call, somewhere else."""
-        self._top.may_end_early |= node.type == "function_definition"
+        self.whole.may_end_early |= node.type == "function_definition"
         moves = node.type == "function_definition" and self._moves
         if moves and re.search(r"cd|pushd|popd|['\"\\]", self._line.text(node)):  # Any later command may be a call.
             self._is_usual, scope.cwd = False, None
         variable, values = node.child_by_field_name("variable"), node.children_by_field_name("value")
         words = [word for value in values for word in self._expand(self._line.text(value), scope)]
-        is_listed = variable and words and all(word.is_known for word in words) and node.children[0].type == "for"
+        rounds: list[str | None] = [word.text for word in words if word.is_known and node.children[0].type == "for"]
+        if not rounds or len(rounds) < len(words):
+            rounds.append(None)
+        if unfollowed := next((word for word in words if word.obstacle), None):
+            raise NotUnderstood(
+                f"What `{shorten(unfollowed.text, 60)}` stands for cannot be told: {unfollowed.obstacle}"
+            )
         for value in values:
             self._visit(value, scope, "none", [])
-        for word in words if is_listed else [None]:
+        listed = set(values)
+        others = [part for part in node.named_children if part not in listed]
+        for text in rounds:
             for cwd in (None,) if moves else (scope.cwd, None):
                 inner = _Scope(cwd, dict(scope.variables))
                 if variable:
                     scope.variables.pop(name := self._line.text(variable), None)
-                    self._bind(inner, name, word and word.text, self._loop_variables[name])
-                for part in node.named_children:
+                    self._bind(inner, name, text, self._loop_variables[name])
+                for part in others:
                     if part.type == "do_group":
                         self._sequence(part, inner, "none", is_sure=True)
-                    elif part not in values:
+                    else:
                         self._statement(part, inner, "none", is_sure=False)
                 if inner.cwd == cwd:
                     break
@@ -270,8 +298,9 @@ class _Reader:
                 self._require_one_line(node.children)
             nested = [child for child in node.named_children if child.type in _REDIRECTS]
             effects += self._redirect(nested, scope, arguments)
+            seen = {*nested, *extra}
             for child in node.named_children:
-                if child not in nested and child not in extra and not self._follows_here_document(child):
+                if child not in seen and not self._follows_here_document(child):
                     self._visit(child, scope.copy(), "none", [])
             if extra and arguments is None:
                 raise self._line.unclear(extra[0].start_byte)
@@ -302,16 +331,17 @@ class _Reader:
         name = words[0].text
         if operator in (">&", "<&") and re.fullmatch(r"[0-9]*-?", name):
             return []
-        if socket := re.fullmatch(r"/dev/(?:tcp|udp)/([^/]+)/([0-9]{1,5})?(.*)", name, re.DOTALL):
+        if socket := re.fullmatch(r"/dev/(?:tcp|udp)/([^/]+)/0*([0-9]{1,5})?(.*)", name, re.DOTALL):
             return [on_host(socket[1], int(socket[2] or 0))]
-        return on_file("read" if operator.startswith("<") else "write", name, scope.cwd, self._machine)
+        return self._files(scope).on("write" if ">" in operator else "read", words[0])
 
     def _command(self, node: Node, scope: _Scope, status: Status, outer: list[Node]) -> bool:
         parts = [child for child in node.children if child.type != "comment"]
         self._require_one_line(parts + outer)
         redirects = [part for part in parts if part.type in _REDIRECTS] + outer
-        prefixes = [part for part in parts if part.type == "variable_assignment" and node.type == "command"]
-        arguments = [part for part in parts if part.type not in _REDIRECTS and part not in prefixes]
+        before = ("variable_assignment",) if node.type == "command" else ()
+        prefixes = [part for part in parts if part.type in before]
+        arguments = [part for part in parts if part.type not in _REDIRECTS and part.type not in before]
         opened = self._redirect(redirects, scope, arguments)
         for part in (*prefixes, *arguments):
             if part.type == "subshell":
@@ -327,20 +357,22 @@ class _Reader:
         return is_certain
 
     def _run(self, words: list[Word], scope: _Scope, status: Status, opened: list[Effect]) -> bool:
-        (typed, is_known), arguments = words[0], words[1:]
-        self._spend(sum(len(word.text) + _CHARS_TO_A_WORD for word in words))
+        typed, arguments = words[0].text, words[1:]
+        self._spend(words)
         name = os.path.basename(typed)
-        if not is_known:
+        if not words[0].is_known:
             raise NotUnderstood(f"The program `{shorten(typed, 60)}` is known only when the line runs. Write it out")
         is_plain = name in UTILITIES or name in programs.BUILTINS or name in programs.WITH_OPERANDS
         if arguments and not (arguments[0].is_known or is_plain or re.match(r"-\w", arguments[0].text)):
             raise NotUnderstood(f"The first argument of `{name}` is known only when the line runs. Write it out")
         command = on_program(words, scope.cwd, self._machine)
         name = command.input["program"] if command.action == "shell:exec" else name
-        self._top.may_end_early |= name in _ENDING
+        self.whole.may_end_early |= name in _ENDING
         self._add([command], status)
         self._add(opened)
-        self._operands(name, arguments, scope)
+        self._add(operands.effects_of(name, arguments, self._files(scope)))
+        for method, url in programs.fetches_of(name, arguments):
+            self._add(on_url(method, url))
         is_builtin, is_certain = typed == name, True
         if is_builtin and name in _MOVING:
             is_certain = self._change_directory(name, arguments, scope) and not opened
@@ -365,19 +397,6 @@ class _Reader:
                 is_certain &= self._run(started, inner, status if shares else "none", [])
         return is_certain
 
-    def _is_directory(self, name: str, scope: _Scope) -> bool:
-        path = os.path.normpath(os.path.join(scope.cwd or "/", name))
-        return path in self._top._made or self._machine.is_directory(path)
-
-    def _operands(self, name: str, arguments: list[Word], scope: _Scope) -> None:
-        for use, operand in programs.files_of(name, arguments, lambda path: self._is_directory(path, scope)):
-            if operand.is_known:
-                self._add(on_file(use, operand.text, scope.cwd, self._machine))
-                if use == "mkdir":
-                    self._top._made.add(os.path.normpath(os.path.join(scope.cwd or "/", operand.text)))
-        for method, url in programs.fetches_of(name, arguments):
-            self._add(on_url(method, url))
-
     def _change_directory(self, name: str, arguments: list[Word], scope: _Scope) -> bool:
         home = self._expand("~" if name == "cd" else "$OLDPWD", scope)
         target, *others = [word for word in arguments if word.text != "--"] or home
@@ -386,7 +405,7 @@ class _Reader:
             scope.cwd = None
             return True
         scope.cwd = os.path.normpath(os.path.join(scope.cwd or "/", target.text))
-        return self._is_directory(scope.cwd, scope)
+        return self._files(scope).is_directory(scope.cwd)
 
 
 def effects_of(line: str, cwd: str | None, machine: Machine, is_bash: bool) -> list[Effect]:
@@ -394,8 +413,10 @@ def effects_of(line: str, cwd: str | None, machine: Machine, is_bash: bool) -> l
         reader = _Reader(line, machine, None, is_bash)
         reader.read(_Scope(cwd, {"HOME": machine.home}), "any")
     except RecursionError:
-        raise NotUnderstood("The command is nested too deeply") from None
-    last = max((at for at, effect in enumerate(reader.effects) if effect.action.startswith("shell:")), default=0)
+        raise NotUnderstood(
+            f"With all that it starts, the command is nested over the limit of {MAX_DEPTH} levels. Split it"
+        ) from None
+    last = max((at for at, effect in enumerate(reader.whole.effects) if effect.action.startswith("shell:")), default=0)
     # Later commands must be judged by what earlier ones touch, and what is read may be shown before the line ends.
     return [
         structs.replace(
@@ -403,7 +424,7 @@ def effects_of(line: str, cwd: str | None, machine: Machine, is_bash: bool) -> l
             ends="at once"
             if effect.action == "fs:read" or (at < last and "operation" in effect.input)
             else effect.ends,
-            shares_status="none" if reader.may_end_early else effect.shares_status,
+            shares_status="none" if reader.whole.may_end_early else effect.shares_status,
         )
-        for at, effect in enumerate(reader.effects)
+        for at, effect in enumerate(reader.whole.effects)
     ]

@@ -162,10 +162,16 @@ FILES = {
 }
 SHELL_LINES = {
     "commands": (90, lambda n: each("a #; ", n)),
-    "arguments": (900, lambda n: "a " + each("b#", n, " ")),
+    "arguments": (3000, lambda n: "a " + each("b#", n, " ")),
     "a pipeline": (90, lambda n: each("a", n, " | ")),
     "variables": (400, lambda n: each("v#=a; ", n)),
     "a here-document": (2000, lambda n: "cat <<'E'\n" + "a $b\n" * n + "E\n"),
+    "a here-document with variables": (1000, lambda n: "cat <<END\n" + "a $b | c\n" * n + "END\n"),
+    "quoted bars": (2000, lambda n: "a '" + "b | " * n + "'"),
+    "words of a loop": (1000, lambda n: "for a in " + "b " * n + "; do c=d; done"),
+    "a range": (900, lambda n: f"a b {{1..{n}}}"),
+    "options and files": (400, lambda n: "cp " + each("--a# b# ", n) + "c"),
+    "tests for find": (500, lambda n: "find . " + each("-name x#", n, " -o ") + " -delete"),
     "here-documents": (90, lambda n: "cat <<'E'\na\nE\n" * n),
     "a group of options": (20000, lambda n: "cat -" + "a" * n),
     "options for env": (3000, lambda n: "env -" + "n" * n + "."),

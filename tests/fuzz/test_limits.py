@@ -3,6 +3,7 @@
 import glob
 import gzip
 import json
+import re
 from functools import reduce
 
 import pytest
@@ -12,6 +13,7 @@ from ingest.errors import InputError
 from ingest.schema import LONG, STRING
 from ingest.secrets import MASK, Scrubber
 from ingest.tools.call import NotUnderstood, ToolCall
+from ingest.tools.grammar import MAX_LINE_BYTES
 from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from ingest.tools.typed import declaration
@@ -37,15 +39,50 @@ FILES = {
     "1,000 destinations": ("box.toml", CONFIG + each('[mcp.s#]\ntype = "http"\ndestinations = ["h#.invalid"]\n', 1001)),
 }
 LINES = {
-    "search over 200,000 names": "cat " + "*/../" * 40 + "z",
+    # What the refusal says: a line of some size, a size within the limit, and one past it.
+    "262,144 bytes": (lambda n: "echo " + "a" * (n - 5), 262_144, 262_145),
+    "300,000 syntax nodes": (lambda n: "cat <<E\n" + "$a\n" * n + "E", 1000, 80_000),
+    "102,400,000 bytes": (lambda n: "cat <<E\n" + "x $a " * n + "\nE", 500, 50_000),
+    "1,000 `|`": (lambda n: "a '|'; " + "a=b|" * n + "a", 1000, 1001),
+    "1,000 here-documents": (lambda n: "a <<'E'\nE\n" * n, 1000, 1001),
+    "63 characters": (lambda n: f"a <<{'E' * n}\n$a\n{'E' * n}", 63, 64),
+    "chained over the limit of 256": (lambda n: "a && " * n + "a", 250, 257),
+    "nested over the limit of 256": (lambda n: "find . " + "! " * n + "-delete", 256, 5000),
+    "8 levels": (lambda n: "eval " * n + "a", 8, 9),
+    "1,000 requests for commands": (lambda n: "a;" * n, 1000, 1001),
+    "10,000 requests on files": (lambda n: "cat " + "/l " * n, 10_000, 10_001),
+    "10,000 words": (lambda n: f"echo {{1..{n}}}", 10_000, 10_001),
+    "4,194,304 characters": (lambda n: f'v={"a" * 4000}; echo "{"$v" * n}"', 340, 350),
+    "500,000 steps": (lambda n: each("v#=a;", n), 3000, 5000),
+    "200,000 names": (lambda n: "echo " + "*/../" * n + "z", 10, 40),
+    "500,000 names": (lambda n: f"for i in {{1..{n}}}; do rg -g '{'?' * 997}' a; done", 400, 510),
+    "256 parts": (lambda n: "cat " + "/a" * n, 256, 257),
+    "A path is over": (lambda n: "cat " + f"/{'a' * 99}" * n, 10, 41),
+    "1,000 letters": (lambda n: "cat -" + "n" * n, 1000, 1001),
+}
+GROWING_LINES = {
     "patterns search": "cat a" + "[a" * 1000,
-    "256 parts": "cat " + "a/" * 50_000,
-    "chain of over 256": "[ " + "a -o " * 3000 + "a ]",
-    "over 1000 letters": "env -" + "n" * 100_000,
-    "braces is over": "a " + "{a,b}" * 8 + "c" * 100_000,
-    "too long to be read": f'v={"a" * 4000}; echo "{"$v" * 5000}"',
-    "too long": "env " * 900 + "a" * 100_000,
+    "chained over": "[ " + "a -o " * 3000 + "a ]",
+    "Once expanded": "env " * 900 + "a" * 100_000,
+    "the call's text": "a " + "{a,b}" * 8 + "c" * 100_000,
     "cannot be parsed": "export b=(1 " + "2);" * 80_000,
+}
+LONG_LINES = {
+    "one word": ("echo ", "a", ""),
+    "prose": ("echo ", "several ordinary words ", ""),
+    "a message with a table": ('git commit -m "', '| a \\"cell\\" | another |\n', '"'),
+    "a message in a here-document": ("git commit -m \"$(cat <<'E'\n", "| `a` $b |\n", 'E\n)"'),
+    "a here-document with variables": ("cat > f <<END\n", "a line of the file, with $a | ${b} in it\n", "END"),
+    "a script": ("python3 -c '", 'x = {"a": b[1] | 2 << 3}\n', "'"),
+    "a value for jq": ("jq -n --arg a '", "b/c ", "' ."),
+}
+HIDING_LINES = {
+    "many names": "cat *",
+    "many words from braces": "cat {" + each("f#", 1500, ",") + ",key.pem}",
+    "many braces": "cat key.pe{m," + "{a,b}," * 1001 + "c}",
+    "a range": "cat key.pe{a..z}",
+    "a long value": f'v="{"f1 " * 2000} key.pem"; cat $v',
+    "a long loop": "for f in f1?? key.pem; do cat $f; done",
 }
 
 
@@ -130,11 +167,45 @@ def machine(tmp_path):
     return Machine(str(tmp_path), str(tmp_path / "w"), "/usr/bin")
 
 
+def raised(line, machine):
+    return effects(ToolCall("Bash", {"command": line}, harness="codex", cwd=machine.workspace), machine)
+
+
 @pytest.mark.parametrize("limit", LINES)
-def test_a_shell_line_past_a_limit_is_refused(limit, machine):
-    found = effects(ToolCall("Bash", {"command": LINES[limit]}, harness="codex", cwd=machine.workspace), machine)
+def test_a_shell_line_is_followed_within_a_limit_and_refused_past_it(limit, machine):
+    make, within, past = LINES[limit]
+    assert isinstance(raised(make(within), machine), list)
+    refusal = raised(make(past), machine)
+    assert isinstance(refusal, NotUnderstood)
+    assert limit in str(refusal)
+    assert re.search(r"over the limit of \d.*\. [A-Z]", str(refusal)), "It gives the number, then what to do."
+
+
+@pytest.mark.parametrize("why", GROWING_LINES)
+def test_a_shell_line_whose_cost_would_outgrow_its_size_is_refused(why, machine):
+    found = raised(GROWING_LINES[why], machine)
     assert isinstance(found, NotUnderstood)
-    assert limit in str(found)
+    assert why in str(found)
+
+
+@pytest.mark.parametrize("kind", LONG_LINES)
+def test_an_ordinary_line_of_the_greatest_size_is_followed_to_its_end(kind, machine):
+    start, filler, end = LONG_LINES[kind]
+    end += "\ncat l"
+    line = start + filler * ((MAX_LINE_BYTES - len(start + end)) // len(filler)) + end
+    assert raised(line, machine)[-1].input["workspace_path"] == "l"
+
+
+@pytest.mark.parametrize("kind", HIDING_LINES)
+def test_no_amount_of_other_names_hides_a_file(kind, machine, write):
+    for name in ("key.pem", *(f"f{at}" for at in range(1001))):
+        write(f"w/{name}", "")
+    assert "key.pem" in [effect.input.get("workspace_path") for effect in raised(HIDING_LINES[kind], machine)]
+
+
+def test_pipelines_are_still_followed_beside_many_quoted_bars(machine):
+    bars = "'" + "|" * 1001 + "'"
+    assert [effect.input["program"] for effect in raised(f'a {bars} | b; c x "$(d | e)"', machine)] == [*"abdec"]
 
 
 def test_a_pattern_matches_the_files_that_glob_finds(machine):

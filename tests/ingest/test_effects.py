@@ -2,7 +2,7 @@
 
 import pytest
 
-from ingest.tools import effects, globs
+from ingest.tools import effects
 from ingest.tools.call import NotUnderstood
 from ingest.tools.effects import on_file, on_move, on_pattern
 from ingest.tools.machine import Machine
@@ -88,11 +88,12 @@ def test_a_glob_that_cannot_be_followed_is_refused(pattern, why, machine):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit", "needed"), [(effects, "MAX_FILE_REQUESTS", 3), (globs, "_MAX_COMPARISONS", 26)]
+    ("raising", "needed"),
+    [(lambda *where: on_pattern("read", "*.py", *where), 3), (lambda *where: on_move("d/e", "x", *where), 8)],
 )
-def test_a_search_is_refused_just_past_a_limit(module, limit, needed, machine, monkeypatch):
-    monkeypatch.setattr(module, limit, needed)
-    assert len(on_pattern("read", "*.py", machine.workspace, machine)) == 3
-    monkeypatch.setattr(module, limit, needed - 1)
-    with pytest.raises(NotUnderstood, match=f"limit of {needed - 1} "):
-        on_pattern("read", "*.py", machine.workspace, machine)
+def test_a_search_or_a_rename_is_refused_just_past_the_limit(raising, needed, machine, monkeypatch):
+    monkeypatch.setattr(effects, "MAX_FILE_REQUESTS", needed)
+    assert len(raising(machine.workspace, machine)) == needed
+    monkeypatch.setattr(effects, "MAX_FILE_REQUESTS", needed - 1)
+    with pytest.raises(NotUnderstood, match=f"limit of {needed - 1} requests"):
+        raising(machine.workspace, machine)

@@ -256,3 +256,17 @@ def test_verify_finds_an_import_that_was_cut_short(state, write):
     with duckdb.connect(state / "imports.duckdb") as connection:
         connection.execute("DELETE FROM log WHERE seq > 2")
     assert "2 of the 5 events" in run("verify", "--state", state, status=1).stderr
+
+
+def test_what_needs_no_permit_through_a_hook_needs_none_in_an_import(state, write):
+    moves = [claude(1, use("a", "Bash", command="mv new.lock uv.lock; mv Dockerfile ..")), claude(2, result("a"))]
+    file = write("t.jsonl", lines(*moves))
+    run("import", "--state", state, "--home", "/home/a", file)
+    written = "SELECT target FROM logs WHERE admitted AND action = 'fs:write' AND kind = 'request' ORDER BY seq"
+    assert values(state, written) == [("~/p/uv.lock",), ("~/Dockerfile",)]
+    without_writes = 'permit (principal, action, resource) unless { action == Box::Action::"fs:write" };'
+    guard = forbid("lock", "fs:write", 'context.input.path like "*/uv.lock"')
+    for history in (["--state", state], ["--trace", file]):
+        for policy, denied in ((without_writes, 0), (without_writes + guard, 1)):
+            changes = replayed(write("p.dw", policy), *history, "--against", "recorded")["verdicts"]
+            assert len(changes) == denied

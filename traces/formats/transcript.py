@@ -71,6 +71,13 @@ class _Elsewhere(Machine, frozen=True):
     def is_directory(self, path: str) -> bool:
         return not os.path.splitext(path)[1]
 
+    def receives(self, path: str, source: str) -> bool:
+        """A guess: `cp a.py src` copies into a directory, and `mv new .env` and `mv old new` do not."""
+        return "." not in os.path.basename(path) and "." in os.path.basename(source)
+
+    def is_empty(self, path: str) -> bool:
+        return False
+
     def matches(self, pattern: str, directory: str, look: Callable[[int], None]) -> list[str]:
         return []
 
