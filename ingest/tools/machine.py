@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from ingest.paths import as_text, links_to, spelt
+from ingest.paths import as_text, links_to, name_through, spelt
 from ingest.tools.call import NotUnderstood
 
 Kind: TypeAlias = Literal["file", "directory", "link"]
@@ -51,8 +51,7 @@ class Machine(Struct, frozen=True):
                 pass
             if here not in links:
                 break
-            if ".." not in pending:  # Taken as text, `link/..` would be some other file's name.
-                names.append(os.path.normpath(os.path.join(here, *reversed(pending))))
+            names += name_through(here, reversed(pending))
             target = links[here]
             here = "/" if target.startswith("/") else os.path.dirname(here)
             pending += target.split("/")[::-1]
