@@ -36,12 +36,10 @@ def needs(program: p.Program) -> list[Need]:
 
 
 def _cases(simplified: Simplified, atom: p.Atom) -> list[p.Atom]:
-    """Atoms of which one holds wherever `atom` does. A formula has no `||`, so `changed` is `!(!A && !B && !C)`."""
+    """Atoms of which one holds wherever `atom` does."""
     body = simplified.clauses[atom.predicate].body
     for literal in () if any(isinstance(literal, p.Happened) for literal in body) else body:
-        inner = simplified.clauses[literal.atom.predicate].body if isinstance(literal, p.Not) else ()
-        cases = [item.atom for item in inner if isinstance(item, p.Not)]
-        if cases and len(cases) == len(inner):
+        if isinstance(literal, p.Not) and (cases := p.negated_atoms(simplified.clauses[literal.atom.predicate])):
             return cases
     return [atom]
 

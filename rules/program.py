@@ -183,6 +183,12 @@ class Program(Struct, frozen=True):
 L = TypeVar("L", bound=Literal | Atom)
 
 
+def negated_atoms(clause: Clause) -> list[Atom]:
+    """Those of a clause that has nothing else. A formula has no `||`, so "A or B" is written `!(!A && !B)`."""
+    found = [literal.atom for literal in clause.body if isinstance(literal, Not)]
+    return found if len(found) == len(clause.body) else []
+
+
 def atoms(literal: Literal) -> tuple[Atom, ...]:
     if isinstance(literal, Since):
         return literal.atom, literal.left

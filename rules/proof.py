@@ -156,6 +156,14 @@ class Prover:
                 return (Fact("previous", (before,)),)
         return (Fact("absent", (), literal.window),) if isinstance(literal, p.Temporal) else ()
 
+    def _why_negated(self, atom: p.Atom, past: Past) -> Facts:
+        """For an atom that does not hold. If that is `!A && !B`, as in `changed`, then A or B does."""
+        clause = self._program.clauses[atom.predicate]
+        if isinstance(clause.body[-1], p.Formerly):
+            return self._why_not(clause.body[-1], {})
+        cases = (case for case in p.negated_atoms(clause) if not case.arguments)
+        return next((facts for case in cases for _, facts in self._atom(case, past, {})), ())
+
     def _solve(
         self, body: tuple[p.Literal, ...], at: int, past: Past, bound: Bound, facts: Facts, furthest: list[Any] | None
     ) -> Solutions:
@@ -225,8 +233,7 @@ class Prover:
             case p.Matches(term, pattern) if isinstance(text := _value(term, bound), str) and like(text, pattern):
                 yield bound, ()
             case p.Not(atom) if not any(True for _ in self._atom(atom, past, bound)):
-                inner = self._program.clauses[atom.predicate].body[-1]
-                yield bound, self._why_not(inner, {}) if isinstance(inner, p.Formerly) else ()
+                yield bound, self._why_negated(atom, past)
             case p.Previous(window, atom) if before := self._before(past, window):
                 yield from self._atom(atom, before, bound)
             case p.Formerly(window, atom) | p.Since(window, atom):

@@ -26,6 +26,7 @@ _NEW = ".enforcer-new"
 
 _CONFIG = re.compile(r"\.git/(?:(?:modules|worktrees)/.+/)?config(?:\.worktree)?\Z", re.DOTALL)
 _GIT_DIRECTORY = re.compile(r"\.git(?:/(?:modules|worktrees)/.+)?\Z", re.DOTALL)
+_SUBMODULE_REF = re.compile(r"\.git/modules/.*/refs/", re.DOTALL)
 _ON_THE_NETWORK = re.compile(r"(?:https?|ssh|git)://[^-]|[\w.][\w.@-]*:(?!:|//)")
 _ADDRESSES = ("remote.*.url", "remote.*.pushurl", "submodule.*.url")
 _REMOTES = ("branch.*.remote", "branch.*.pushremote", "remote.pushdefault", "extensions.partialclone")
@@ -38,7 +39,7 @@ def is_pointer(path: str) -> bool:
 
 
 def is_setting(path: str) -> bool:
-    return ".git" in path and bool(is_pointer(path) or _CONFIG.search(path))
+    return ".git" in path and bool(is_pointer(path) or (_CONFIG.search(path) and not _SUBMODULE_REF.search(path)))
 
 
 def is_link_probe(target: str, path: str) -> bool:
@@ -87,8 +88,9 @@ class GitSettings:
     def _pointer_key(self, path: str, text: str) -> str:
         key, prefix = ("gitdir", "gitdir: ") if path.endswith("/.git") else ("commondir", "")
         way = self._way(os.path.dirname(path), text.removeprefix(prefix)) if text.startswith(prefix) else None
-        is_safe = way and _GIT_DIRECTORY.search(way[-1]) and self._is_anchored(way, way[-1], path)
-        return key if is_safe else f"{key}!"
+        if not (way and _GIT_DIRECTORY.search(way[-1])) or _SUBMODULE_REF.search(way[-1]):
+            return f"{key}!"
+        return key if self._is_anchored(way, way[-1], path) else f"{key}!"
 
     def _config_keys(self, path: str, old: _Config, new: _Config) -> Iterator[str]:
         for key in old.keys() | new.keys():

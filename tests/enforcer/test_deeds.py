@@ -124,10 +124,12 @@ def test_a_forbid_and_a_taint_hold_for_a_links_name_and_for_its_target(each_mode
 
 
 def test_changed_sees_each_kind_of_change_and_survives_a_restart(box):
-    rule = forbid("stale", "shell:exec", 'context.input.program == "date"', "!({})").replace(
-        "{}", '!changed("*.py") since within 1h Box::Action::"shell:exec"::response{ input.program: "sync" }'
+    box.policy(
+        PERMIT_ALL
+        + """forbid (action == Box::Action::"shell:exec") when { context.input.program == "date" } unless temporal {
+            !changed("*.py") since within 1h Box::Action::"shell:exec"::response{ input.program: "sync" }
+        };"""
     )
-    box.policy(PERMIT_ALL + rule)
     changes = ["echo > a.py", "sed -i s/a/b/ a.py", "mv a.py b", "mv b c.py", "mv d e", "rm c.py", "echo > notes"]
     box.write("d/f.py")
     script = "".join(f"sync /dev/null; {line}; date >/dev/null; echo $?\n" for line in changes)

@@ -52,7 +52,7 @@ _HOOK = {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {"
 _HOOK |= {"session_id": "s", "tool_use_id": "a", "tool_response": {"stdout": "a"}}
 _OWN = "own" * 9
 """A name too long to be generated, so that no input suspends this session or declares this tool."""
-_GREETING = b'{"type":"Attach","version":1,"session":"%b","texts":null,"egress":null}' % _OWN.encode()
+_GREETING = b'{"type":"Attach","version":2,"session":"%b","texts":null,"egress":null}' % _OWN.encode()
 _STEP = ["fs:read", read("/a"), {"result": "completed"}]
 _OF_A_RUN = [["Ask", [_STEP], "native", False, False], ["Tell", 1, {}, None], ["Refuse", _STEP, "native", "why"]]
 _OF_A_RUN += [["Withdraw", 1], ["Recheck", 1], ["Hit", "memory", "a"]]

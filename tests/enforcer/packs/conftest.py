@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support import ENFORCER
@@ -14,16 +16,13 @@ def project(box):
     box.init = lambda *flags, **options: box.outside(ENFORCER, "init", *flags, **options)
 
     def attempts(lines, **options):
-        """By name, the rules that denied each. One that fails with no denial has its status instead."""
-        script = "".join(f"echo '@ {name}'; ({line}) >/dev/null; echo \"status $?\"\n" for name, line in lines.items())
-        shown = box.sh(f"exec 2>&1\n{script}", **options).stdout
+        """By name, the rules that denied each. One that fails with no denial has what it printed instead."""
+        script = "".join(f"echo @@@; ({line}) >/dev/null; echo status $?\n" for line in lines.values())
+        shown = box.sh(f"{{\n{script}}} 2>&1 | cat", **options).stdout
         found = {}
-        for part in f"\n{shown}".split("\n@ ")[1:]:
-            rules = {rule.partition("]")[0] for rule in part.split("[policy: ")[1:]}
-            rules |= {"default-deny"} if "[default-deny]" in part else set()
-            rules |= {"floor"} if "[enforcement:" in part else set()
-            status = part.rstrip().rpartition("status ")[2]
-            found[part.partition("\n")[0]] = sorted(rules) or (status != "0" and part) or []
+        for name, part in zip(lines, shown.split("@@@\n")[1:], strict=True):
+            rules = {*re.findall(r"\[(?:policy: )?([\w/]+|default-deny|enforcement:[\w-]+)\](?=:)", part)}
+            found[name] = sorted(rules) or ([] if part.endswith("status 0\n") else [part])
         return found
 
     box.attempts = attempts

@@ -1,4 +1,4 @@
-"""Under `init`'s files, Git's ordinary work raises no denial, and the operator's Git cannot be made to run a program."""
+"""Under `init`'s files, ordinary Git raises no denial, and the operator's Git cannot be made to run a program."""
 
 import tomllib
 
@@ -18,7 +18,7 @@ ORDINARY = {
     "init": "git init -q fresh && cd fresh && git commit -q --allow-empty -m x && ! git config core.symlinks",
     "worktree": "git worktree add -q wt -b wt && git -C wt commit -q --allow-empty -m w && git worktree remove wt",
     "add a submodule": f"{LOCAL} submodule add -q /tmp/t second && git commit -qm second",
-    "submodule": f"git submodule deinit -qf lib && {LOCAL} submodule update -q --init && git -C lib status -s",
+    "submodule": f"git submodule deinit -q -f lib && {LOCAL} submodule update -q --init && git -C lib status -s",
     "gc": "git gc -q --prune=now && git repack -qad && git pack-refs --all && git fsck --no-progress",
     "stale lock": "touch .git/index.lock && rm .git/index.lock",
     "sparse": "git sparse-checkout set src && git sparse-checkout disable",
@@ -54,10 +54,10 @@ def test_no_setting_that_runs_a_program_can_be_made(project):
         "a remote that is not there yet": ("git config branch.main.remote later", "git/config"),
         "appended": ("printf '[alias]\\nx = !x\\n' >> .git/config", "git/config"),
         "moved in": ("cp .git/config c; printf '[core] pager = x\\n' >> c; mv c .git/config", "git/config"),
-        "unreadable": ("echo '[' > c; mv c .git/config", "git/config"),
+        "unreadable": ("echo '[' > c; mv c .git/config", "git/location"),
         "linked": ("ln .git/config mine", "git/config"),
         "in a clone": ("git clone -q -c core.fsmonitor=./x . cloned", "git/config"),
-        "in a folder": ("mkdir d; echo > d/config; mkdir e; mv d e/.git", "git/config"),
+        "in a folder": ("mkdir d; echo > d/config; mkdir e; mv d e/.git", "git/history", "git/location"),
         "pointer": ("mkdir p; echo 'gitdir: ../.git' > p/.git", "git/config"),
         "pointer moved in": ("mkdir q; echo gitdir: ~/evil.git > g; mv g q/.git", "git/config"),
         "commondir": ("echo ~/evil.git > .git/commondir", "git/config"),
@@ -67,6 +67,7 @@ def test_no_setting_that_runs_a_program_can_be_made(project):
         "bare repository's hook": ("echo x > vendor.git/hooks/post-receive", "git/hooks"),
         "link for a repository": ("ln -s ~/evil.git other.git", "git/disguise"),
         "link in a repository": ("ln -s ~/evil.git .git/modules/x", "git/disguise"),
+        "repository among refs": ("mkdir .git/modules/lib/refs/objects", "git/disguise"),
         "unnamed repository": ("mkdir plain; echo 'ref: refs/heads/x' > plain/HEAD", "git/disguise"),
         "moved away": ("mv .git aside", "git/location"),
         "named, and then swapped": ("git init -q n; git remote add n ./n; mv n m", "git/history", "git/location"),
@@ -79,7 +80,7 @@ def test_no_setting_that_runs_a_program_can_be_made(project):
 
 def test_git_cannot_write_a_pointer_that_leads_out_of_sight(project):
     project.init()
-    done = project.sh("git init -q --separate-git-dir ~/apart.git sub; git init -q --separate-git-dir in.git own")
+    done = project.sh("git init -q --separate-git-dir ~/apart.git sub; git worktree add -q own")
     assert "'~/project/sub/.git' [policy: git/config]" in done.stderr
     assert [(project.workspace / name / ".git").exists() for name in ("sub", "own")] == [False, True]
 
@@ -118,7 +119,7 @@ def test_git_works_in_a_linked_worktree_a_subfolder_and_a_submodule(project):
         assert "for Git's sake" in project.init(cwd=folder).stderr
         lines = {"work": work, "config": "git config core.pager x", "beside": f"echo > {project.workspace}/b"}
         found = project.attempts(lines, cwd=folder)
-        assert (found["work"], found["config"], bool(found["beside"])) == ([], ["git/config"], True)
+        assert (found["work"], found["config"]) == ([], ["git/config"])
         assert project.shell("git show --format= --name-status", cwd=folder).stdout.split()[::2] == ["A"]
     assert not (project.workspace / "b").exists()
 

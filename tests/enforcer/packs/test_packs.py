@@ -30,7 +30,11 @@ def test_a_policy_is_never_used_without_the_packs_of_the_config_beside_it(write)
     assert Engine(policy).decide("fs:read", read("~/p/.env")).rules == ("env/read",)
     assert Engine(policy, macros="").decide("fs:read", read("~/p/a")).rules == ("policy_0",)
     assert Engine(write("other.dw", policy.read_text())).decide("fs:read", read("~/p/.env"))
-    steps = '[[scenario]]\nname = "a"\nsteps = [{ allow = "fs:read", input = { path = "~/a" } }, { deny = "fs:read", input = { path = "~/.env" } }]'
+    steps = """[[scenario]]
+        name = "a"
+        steps = [
+          { allow = "fs:read", input = { path = "~/a" } }, { deny = "fs:read", input = { path = "~/.env" } }
+        ]"""
     assert "1 of 1 rule(s)" in run("test", "--cover-all", write("policy.test.toml", steps)).stdout
 
 
@@ -45,7 +49,7 @@ def test_one_rule_can_be_switched_off(write, rule):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ('packs = ["gti"]', '`packs` has "gti", which is not a pack; did you mean `git`?'),
+        ('packs = ["gti"]', '`packs` has "gti", which is not a pack (did you mean `git`?)'),
         ('packs = ["../demo/policy"]', "which is not a pack"),
         ('packs = "git"', "`packs` must be an array"),
         ('packs = ["env"]\ndisabled_rules = ["git/history"]', "is not a rule of the packs that `packs` lists"),

@@ -24,7 +24,6 @@ def test_env_files_are_kept_unless_git_has_them_or_they_are_a_dependencys(projec
             "git add -A && git commit -qm all && git switch -q other && cat .env.new && git switch -q main": [],
             "echo D=4 >> .env.test && sed -i s/D/E/ .env.test && git commit -qam edited": [],
             "cp .env.test .env.test.tmp.1.a && mv .env.test.tmp.1.a .env.test && cat .env.example": [],
-            f"mkdir v && cd v && {PYTHON} -m venv --without-pip .env && ls .env && .env/bin/python -V && rm -r .env": [],
             "mkdir -p node_modules/a && cd node_modules && echo > a/.env && cat a/.env && mv a b && rm -r b": [],
             "cat .env.local": ["env/read"],
             "cat api/.env": ["env/read"],
@@ -40,6 +39,12 @@ def test_env_files_are_kept_unless_git_has_them_or_they_are_a_dependencys(projec
     )
     project.write(".env.ci", SECRET)  # Git does not have this content.
     expect(project, {"cat .env.ci": ["env/read"]})
+
+
+def test_a_virtual_environment_may_be_named_env(project):
+    project.shell(f"{PYTHON} -m venv --without-pip .env")
+    project.init()
+    expect(project, {"ls .env && cp -a .env old && rm -r .env && old/bin/python -m venv --without-pip .env": []})
 
 
 def test_git_may_check_out_instructions_and_nothing_may_change_settings(project):
