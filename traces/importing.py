@@ -44,7 +44,8 @@ def _masked(events: Iterable[Event], notes: Notes) -> Iterator[tuple[Event, Chan
             continue
         was = event.recorded or Recorded(None)
         attributes = [data.attributes for data in event.entities.values()]
-        if (scrub := Scrubber(event.fields, event.context, attributes, was.refusal, was.reason)).found:
+        scrub = Scrubber(event.fields, event.context, attributes, was.refusal, was.reason, keeps_kind=True)
+        if scrub.found:
             notes.add("secret(s) masked", len(scrub.found), is_placed=False)
             event = structs.replace(
                 event,

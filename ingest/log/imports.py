@@ -5,6 +5,7 @@ Its `log` has the live log's columns and a `source`. Each source is numbered and
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from ingest.log.reader import PATIENCE_SECONDS, turn
 from ingest.log.row import CONTROL, GENESIS, Row, chained, pack
 from ingest.log.state import IMPORTS
 from ingest.log.store import Connection
+from ingest.secrets import KINDS, MASK
 
 _BATCH_BYTES = 4 << 20
 _spare: dict[int, Connection] = {}
@@ -100,6 +102,9 @@ class Import:
         run = self._connection.execute
         if marks is None:
             said = "to_json((time_ns, session, request_id, action, kind, input, output, extra, verdict))"
+            # A mark must stay the same from one version to the next, and older ones left no prefix before a mask.
+            kept_prefix = store.literal(f"(?:{KINDS})({re.escape(MASK)})")
+            said = f"regexp_replace({said}, {kept_prefix}, '\\1', 'g')"
             ours = f"stored.log WHERE source = ? AND action_type <> '{CONTROL}'"
             run(f"INSERT INTO stored.marks SELECT source, unhex(md5({said})) FROM {ours}", [self.source])
         while batch := [*itertools.islice(marks or (), 50_000)]:

@@ -153,6 +153,8 @@ def test_no_secret_reaches_the_file_and_a_damaged_line_is_reported(state, write)
     assert "3 secret(s) masked" in said and "2 line(s) skipped: not JSON (line 2, line 4)" in said
     stored = json.dumps(sql(state, "FROM logs")) + said
     assert KEY not in stored and "hunter22" not in stored and stored.count(MASK) >= 4
+    assert values(state, "SELECT command FROM commands") == [(f"echo sk-{MASK}",)]
+    assert values(state, "SELECT target FROM decisions WHERE action = 'fs:read'") == [(f"sk-{MASK}",)]
 
 
 @pytest.mark.parametrize(

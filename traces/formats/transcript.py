@@ -195,7 +195,9 @@ class Transcript:
         with closing(self._database.execute(f"{query} ORDER BY s.time, s.rowid")) as steps:
             for time, call, data, has_secret, is_refused in steps:
                 step = _decode(data)
-                self._mask: Callable[[Any], Any] = Scrubber(_plain(step)) if has_secret else lambda data: data
+                self._mask: Callable[[Any], Any] = (
+                    Scrubber(_plain(step), keeps_kind=True) if has_secret else lambda data: data
+                )
                 if isinstance(step, Ended):
                     ending = Ending(**self._mask(structs.asdict(step.ending)))
                     yield from self._ended(opened.pop(call, []), ending, time)
