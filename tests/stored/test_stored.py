@@ -32,3 +32,16 @@ def test_a_stored_state_directory_opens_whole_and_goes_on(name, tmp_path, host, 
         assert "suspended" in client.decide("fs:read", read("~/a"), session="other").reason
     gateway.server.stop()
     assert_whole(state, {"events": views["events"]})
+
+
+def test_a_released_run_replays_as_recorded_and_the_policy_from_its_init_still_governs(tmp_path, box):
+    """The archive has what `init` wrote, with a deletion budget, and the log of a run that renamed and removed."""
+    shutil.unpack_archive(Path(__file__).with_name("format-1-run.tar.xz"), tmp_path, filter="tar")
+    for policy in ("--recorded-policy", tmp_path / "policy.dw"):
+        verdicts = replayed(policy, "--state", tmp_path / "state")["verdicts"]
+        assert [one["verdict"] for one in verdicts] == [one["recorded"] for one in verdicts]
+        assert {rule for one in verdicts for rule in one["rules"]} >= {"no_env_files", "git_settings", "few_deletions"}
+    box.policy((tmp_path / "policy.dw").read_text())
+    box.write("a", "old"), box.write("conf/keys", "secret"), (box.workspace / ".env").symlink_to("conf/keys")
+    assert box.sh("sed -i s/old/new/ a; cat a .env conf/keys; true").stdout == "new"
+    assert {rule for _, _, rule in box.denials()} == {"no_env_files"}
