@@ -31,7 +31,7 @@ SITTINGS = {
     "tutorial cli authoring": {"authoring": "cp policy.dw stricter.dw"},
     "README": {},
     "oversight": {},
-    "sandbox brokered": {"sandbox": "cd", "brokered": "rm box.toml policy.dw"},
+    "sandbox packs brokered": {"sandbox": "cd", "brokered": "rm box.toml policy.dw"},
     "protect": {},
     "machines": {},
     "tools": {"tools": 'enforcer init; echo \'[{"name": "pay"}]\' > tools.json'},

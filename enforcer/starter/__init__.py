@@ -1,4 +1,6 @@
-"""`enforcer init`: `survey` looks at the project and the machine, and `config_text` and `policy_text` write it down."""
+"""`enforcer init`: `survey` looks at the project's `repository`, the `toolchains` and the `harness`, and `config_text`
+and `policy_text` write it down.
+"""
 
 import os
 import re

@@ -9,6 +9,7 @@ Building a sandbox: `requirements`, `bubblewrap`, `launch`, and inside it `landl
 Serving it: the `supervisor` receives a `call`, and `dispatch` gives it to `opens`, `names`, `attributes`, `sockets` or
 `programs`, which `resolve` paths. A program cannot be started by proxy, so `tracing` checks what did start before it
 runs, and sees how it ends. A tool's caller becomes a `stand_in`. `terminal` keeps job control working.
+`drafts` holds what Git writes in place until that can be judged.
 
 For a brokered run, `static` builds a sandbox with no supervisor, from `mounts`.
 

@@ -114,7 +114,7 @@ def test_removing_the_git_directory_loses_nothing(project):
 def test_git_works_in_a_linked_worktree_a_subfolder_and_a_submodule(project):
     with_a_submodule(project)
     project.shell("git worktree add -q ../linked -b linked")
-    work = "echo x > x && git add -A && git commit -qm x && git branch -m renamed-${PWD##*/} && git stash -q && git gc -q"
+    work = "echo x > x && git add -A && git commit -qm x && git branch -m at-${PWD##*/} && git stash -q && git gc -q"
     for folder in (project.home / "linked", project.workspace / "src", project.workspace / "lib"):
         assert "for Git's sake" in project.init(cwd=folder).stderr
         lines = {"work": work, "config": "git config core.pager x", "beside": f"echo > {project.workspace}/b"}
