@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -20,6 +21,7 @@ from enforcer.deciding.point import DecisionPoint, Held
 from enforcer.deciding.toolbox import Toolbox
 from ingest.errors import InputError, StateError
 from ingest.event import SECOND
+from ingest.links import RecentLinks
 from ingest.requests import Outcome, Request
 from ingest.tools import table
 from ingest.tools.call import ToolCall, ToolOutcome
@@ -93,7 +95,11 @@ class Engine:
         self._point = DecisionPoint(loaded.monitor, None, -(2**63), _REMEMBERED_REQUESTS)
         self._holds = Holds(self._point, has_people=False)
         self._calls = Calls(self._holds, Toolbox(self._point, loaded.compiled.staging, _LOGGER.warning))
-        self._lock = threading.Lock()
+        self._policy, self._lock = loaded, threading.Lock()
+
+    @cached_property
+    def _links(self) -> RecentLinks:
+        return RecentLinks(self._policy.watches)
 
     def decide(
         self,
@@ -171,7 +177,7 @@ class Engine:
             call = _as_sent(named | {"session": session, "harness": harness, "cwd": cwd}, ToolCall)
         except ValueError as error:
             return Decision("deny", "", (), f"denied because the tool call is not valid: {error}")
-        effects = table.effects(call, Machine.here(call.cwd))
+        effects = table.effects(call, Machine.here(call.cwd).with_links(self._links, call.cwd))
         with self._lock:
             begun = begin(self._calls.decide(call, effects, "api"))
         return self._waited(begun)

@@ -1,7 +1,9 @@
 """Absolute paths as text: what lies within what, the links on the way to a file, and how events spell them."""
 
 import os
+import stat
 from collections.abc import Iterable
+from functools import lru_cache
 
 _MAX_LINKS = 40
 
@@ -47,6 +49,15 @@ def passes_through(path: str, trees: Iterable[str]) -> bool:
     """Whether `path`, or a link on the way to it, is in one of `trees`."""
     hops = (os.path.realpath(path), *links_to(path))
     return any(within(hop, tree) for tree in trees for hop in hops)
+
+
+@lru_cache(4096)
+def _can_be_entered(folder: str) -> bool:
+    return not folder or (bool(os.stat(folder).st_mode & stat.S_IXOTH) and _can_be_entered(folder.rpartition("/")[0]))
+
+
+def is_public(path: str, status: os.stat_result) -> bool:
+    return bool(status.st_mode & stat.S_IROTH) and _can_be_entered(path.rpartition("/")[0])
 
 
 def as_text(name: str) -> str:

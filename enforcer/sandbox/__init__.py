@@ -9,7 +9,7 @@ What a sandbox is, on any platform:
 What happens in one:
 
 - `judge` turns `operations` on files, and `commands`, into requests, and asks over its link to `serve`. It adds the
-  `facts` that the run knows of a file, its names through `links`, and the keys that a change to `git_settings` touches.
+  `facts` that the run knows of a file, its names through links, and the keys that a change to `git_settings` touches.
 - `notices` tells the agent and the operator what was denied, and `disclosure` what is granted, with any `misspellings`.
 - `accesses` says what a rename or a link needs. `services` and `brokers` connect it to the gateway and to MCP servers.
 - `running` puts these together.

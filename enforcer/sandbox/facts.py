@@ -12,18 +12,14 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from enforcer.sandbox.git_index import is_in_index
 from enforcer.sandbox.operations import Access, Operation
+from ingest.git_index import is_env_file, is_in_index
 from ingest.paths import ancestors
 
 _MAX_REMEMBERED = 200_000
 _WRITING_NANOSECONDS = 2_000_000_000
 """A change to a file this soon after the run opened it for writing is taken to be the run's own."""
 _GIT_DIRECTORY = re.compile(r"\.git(?=/|\Z)")
-
-
-def _is_env_file(path: str) -> bool:
-    return "/.env" in path and f"{os.path.basename(path)}.".startswith(".env.")
 
 
 class Facts:
@@ -43,7 +39,7 @@ class Facts:
 
     def inputs(self, operation: Operation, path: str, process: Callable[[], Hashable]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
-        if _is_env_file(path) and not operation.creates and self._is_tracked(path):
+        if is_env_file(path) and not operation.creates and self._is_tracked(path):
             inputs["tracked"] = True
         if operation.action == "fs:read":
             return inputs
@@ -65,7 +61,7 @@ class Facts:
 
     def known_env_files(self, accesses: Iterable[Access]) -> list[str]:
         """Those that `accesses` will write, and that hold no secret beforehand."""
-        written = (access for access in accesses if access[0].action == "fs:write" and _is_env_file(access[1]))
+        written = (access for access in accesses if access[0].action == "fs:write" and is_env_file(access[1]))
         return [path for operation, path in written if operation.creates or self._is_tracked(path)]
 
     def note_written(self, paths: Iterable[str]) -> None:

@@ -16,8 +16,8 @@ from contextlib import suppress
 
 from enforcer.git import config_entries
 from enforcer.sandbox.facts import Facts
-from enforcer.sandbox.git_index import read_regular
 from enforcer.sandbox.layout import CHANGE, Layout
+from ingest.git_index import read_regular
 from ingest.paths import as_text, within
 
 MAX_BYTES = 1 << 20

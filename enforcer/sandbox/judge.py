@@ -5,10 +5,8 @@ The layout comes first: what it gives freely raises no request, and what it refu
 
 import errno
 import os
-import stat
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any, NoReturn, Protocol
 
 from msgspec import Struct
@@ -18,27 +16,18 @@ from enforcer.link import Lost
 from enforcer.sandbox import git_settings
 from enforcer.sandbox.commands import channel_of
 from enforcer.sandbox.facts import Facts
-from enforcer.sandbox.git_index import read_regular
 from enforcer.sandbox.layout import CHANGE, Layout
-from enforcer.sandbox.links import WatchedLinks
 from enforcer.sandbox.operations import Access, Operation
 from enforcer.sandbox.waits import Held, Waits
 from ingest.event import Channel
+from ingest.git_index import read_regular
+from ingest.links import WatchedLinks
 from ingest.paths import as_text, spelt
 from ingest.vocabulary import ACTION_TYPE, target
 
 _STEPS_AT_ONCE = 32
 
 NOT_PUBLIC = "Of the system's files, only public ones can be opened"
-
-
-@lru_cache(4096)
-def _can_be_entered(folder: str) -> bool:
-    return not folder or (bool(os.stat(folder).st_mode & stat.S_IXOTH) and _can_be_entered(folder.rpartition("/")[0]))
-
-
-def is_public(path: str, status: os.stat_result) -> bool:
-    return bool(status.st_mode & stat.S_IROTH) and _can_be_entered(path.rpartition("/")[0])
 
 
 class Denied(PermissionError):

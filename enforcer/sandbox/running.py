@@ -30,11 +30,11 @@ from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.facts import Facts
 from enforcer.sandbox.installations import outermost
 from enforcer.sandbox.judge import Project
-from enforcer.sandbox.links import WatchedLinks
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan import Plan, make_plan
 from enforcer.saying import say
 from ingest.errors import InputError, StateError
+from ingest.links import WatchedLinks
 from ingest.paths import as_text
 from ingest.text import shorten
 

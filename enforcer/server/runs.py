@@ -64,6 +64,7 @@ class Runs:
     def policy(self, policy: Policy) -> None:
         self._policy = policy
         self.service.tools.calls.mask_forms(policy.compiled.rules)
+        self.service.tools.watch(policy.watches)
 
     def attach(self, line: bytes, push: Callable[[bytes], None]) -> tuple["Run | None", Reply]:
         if self.closed:

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from enforcer.answers import Decision, OutcomeError
-from enforcer.attachment import Handover
+from enforcer.attachment import Handover, Watch
 from enforcer.deciding.calls import Calls
 from enforcer.deciding.holds import begin
 from enforcer.deciding.waiting import awaited
@@ -18,6 +18,7 @@ from enforcer.server.handovers import Denied
 from enforcer.server.threads import in_thread
 from ingest.errors import InputError
 from ingest.event import Channel
+from ingest.links import RecentLinks
 from ingest.text import printable
 from ingest.tools import table
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
@@ -36,6 +37,11 @@ class Tools:
         self, calls: Calls, synced: Callable[[], Awaitable[None]] | None, protection: "Protection | None"
     ) -> None:
         self.calls, self._synced, self._protection = calls, synced, protection
+        self._links = RecentLinks(())
+
+    def watch(self, watches: Iterable[Watch]) -> None:
+        """From now on, look for links with the names of these paths."""
+        self._links = RecentLinks(watches)
 
     async def _decide(
         self, call: ToolCall, machine: Machine, channel: Channel, inside: str | None, owner: str, id_: str | None
@@ -50,7 +56,8 @@ class Tools:
         return await awaited(begin(self.calls.decide(call, effects, channel, inside or owner, id_)))
 
     async def decide(self, call: ToolCall, inside: str | None) -> Decision:
-        return await self._decide(call, Machine.here(call.cwd), "api", inside, "", None)
+        machine = Machine.here(call.cwd).with_links(self._links, None if inside else call.cwd)
+        return await self._decide(call, machine, "api", inside, "", None)
 
     def report(self, id_: str, ending: Ending, inside: str | None) -> None:
         self.calls.report(inside or "", id_, ending)
@@ -72,6 +79,7 @@ class Tools:
             why = "The hook works. This call is always denied"
             return self.calls.refuse(table.plain_call(call), inside or call.session, "hook", CANARY_GATE, why).reason
         machine = structs.replace(Machine.here(hook.workspace or call.cwd), search_path=hook.search_path or os.defpath)
+        machine = machine.with_links(self._links, None if inside else call.cwd)
         # After a restart, a call that has been made is not known here. It is decided again, so that no taint is lost.
         if not (hook.ending and self.calls.is_open(inside or owner, hook.id)) and not (
             decision := await self._decide(call, machine, "hook", inside, owner, hook.id)

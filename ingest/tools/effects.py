@@ -64,8 +64,10 @@ def place_of(name: str, cwd: str | None, machine: Machine, follows: bool = True)
 def on_place(use: Use, place: Place, machine: Machine, is_admitted: bool = False, **facts: bool) -> list[Effect]:
     """The request on the real path, after an admitted copy for each other name."""
     action, operation = _OPERATIONS[use]
-    inputs, real = {"operation": operation, **facts}, machine.located("path", place.real)
-    copies = (machine.located("path", name) | inputs | {"real_path": real["path"]} for name in place.others)
+    inputs = {"operation": operation, **facts, **machine.facts(action, place.real)}
+    real = machine.located("path", place.real)
+    names = dict.fromkeys([*place.others, *(machine.links.names(action, place.real) if machine.links else ())])
+    copies = (machine.located("path", name) | inputs | {"real_path": real["path"]} for name in names)
     return [
         *(Effect(action, copy, shares_status="any", is_admitted=True) for copy in copies),
         Effect(action, real | inputs, shares_status="any", is_admitted=is_admitted),

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from ingest.paths import as_text, links_to, name_through, spelt
+from ingest.git_index import is_env_file, is_in_index
+from ingest.links import RecentLinks, WatchedLinks
+from ingest.paths import as_text, is_public, links_to, name_through, spelt
 from ingest.tools.call import NotUnderstood
 
 Kind: TypeAlias = Literal["file", "directory", "link"]
 
 _MAX_PARTS, _MAX_LINKS, _NAMES_TO_A_LISTING = 256, 40, 10
 _MAX_BYTES, _MAX_NAME = os.pathconf("/", "PC_PATH_MAX") - 1, 255
+_SYSTEM = ("/etc/", "/private/etc/", "/usr/", "/bin/", "/sbin/", "/lib", "/nix/store/")
 _PACKAGE_FOLDERS = ("node_modules", "site-packages")
 """These hold very many files, which a package manager can put back."""
 
@@ -28,11 +31,24 @@ class Machine(Struct, frozen=True):
     home: str
     workspace: str | None
     search_path: str
+    links: WatchedLinks | None = None
 
     @classmethod
     def here(cls, workspace: str | None) -> "Machine":
         home = os.path.realpath(os.path.expanduser("~"))
         return cls(home, workspace and os.path.realpath(workspace), os.environ.get("PATH", os.defpath))
+
+    def with_links(self, recent: RecentLinks, cwd: str | None) -> "Machine":
+        return structs.replace(self, links=recent.around(cwd, self.workspace, self.home)) if cwd else self
+
+    def facts(self, action: str, path: str) -> dict[str, bool]:
+        """The inputs `tracked` and `private`, where they hold for this real path."""
+        if is_env_file(path) and is_in_index(path):
+            return {"tracked": True}
+        with suppress(OSError):
+            if action == "fs:read" and path.startswith(_SYSTEM) and not is_public(path, os.stat(path)):
+                return {"private": True}
+        return {}
 
     def real(self, path: str) -> str:
         if path.count("/") > _MAX_PARTS:  # Each is looked up with all those before it.

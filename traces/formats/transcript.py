@@ -62,6 +62,9 @@ class _Elsewhere(Machine, frozen=True):
     def other_names(self, path: str) -> list[str]:
         return []
 
+    def facts(self, action: str, path: str) -> dict[str, bool]:
+        return {}
+
     def kind(self, path: str) -> Kind | None:
         return None
 

@@ -10,9 +10,9 @@ from enforcer.sandbox import accesses, places
 from enforcer.sandbox import operations as op
 from enforcer.sandbox.brokered.tree import Place, Tree, checked, error, folded
 from enforcer.sandbox.interpreters.messages import MAX_FILE_BYTES, Change, Status
-from enforcer.sandbox.judge import NOT_PUBLIC, Caller, Judge, is_public
+from enforcer.sandbox.judge import NOT_PUBLIC, Caller, Judge
 from enforcer.sandbox.layout import Layout
-from ingest.paths import as_text, overlap
+from ingest.paths import as_text, is_public, overlap
 
 
 def _status(found: os.stat_result) -> Status:

@@ -8,12 +8,13 @@ import stat
 
 from enforcer.config.variables import CERTIFICATE
 from enforcer.sandbox import places
-from enforcer.sandbox.judge import NOT_PUBLIC, is_public
+from enforcer.sandbox.judge import NOT_PUBLIC
 from enforcer.sandbox.layout import READ, Zone
 from enforcer.sandbox.linux.call import Attempt, Call
 from enforcer.sandbox.linux.kernel import error, own, syscall
 from enforcer.sandbox.linux.resolve import Found, find, slot, walk
 from enforcer.sandbox.operations import CREATE, ENUMERATE, OPEN, OVERWRITE, Operation
+from ingest.paths import is_public
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _DONE_WITH = os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW

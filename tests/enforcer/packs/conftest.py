@@ -1,4 +1,6 @@
 import re
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -7,13 +9,17 @@ from tests.support import ENFORCER
 
 @pytest.fixture
 def project(box):
-    """A repository with one commit. `start` runs `init`, and `attempts` runs lines under what that wrote."""
+    """A repository with one commit. `attempts` runs lines under the files that `init` has written."""
     box.write("../.gitconfig", "[user]\nname = A\nemail = a@example.com\n[init]\ndefaultBranch = main\n")
     box.write("src/a.txt", "a\n")
     box.shell = lambda script, **options: box.outside("bash", "-ec", script, **options)
     box.shell("git init -q && git add -A && git commit -qm one")
     box.flags = []
-    box.init = lambda *flags, **options: box.outside(ENFORCER, "init", *flags, **options)
+
+    def init(*flags, cwd=box.workspace):
+        done = box.outside(ENFORCER, "init", *flags, cwd=cwd)
+        box.state = Path(tomllib.loads((cwd / "box.toml").read_text())["box_dir"])
+        return done
 
     def attempts(lines, **options):
         """By name, the rules that denied each. One that fails with no denial has what it printed instead."""
@@ -25,5 +31,5 @@ def project(box):
             found[name] = sorted(rules) or ([] if part.endswith("status 0\n") else [part])
         return found
 
-    box.attempts = attempts
+    box.init, box.attempts = init, attempts
     return box

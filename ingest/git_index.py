@@ -14,6 +14,11 @@ _SHORTENED_NAMES = b"DIRC\0\0\0\4"
 """How an index of version 4 starts."""
 
 
+def is_env_file(path: str) -> bool:
+    """Only these are looked up, since that takes time."""
+    return "/.env" in path and f"{os.path.basename(path)}.".startswith(".env.")
+
+
 def read_regular(path: str | bytes, limit: int, directory: int | None = None) -> bytes | None:
     """None for what is absent, is not a regular file, or is over `limit`. It never waits, as for a FIFO."""
     try:

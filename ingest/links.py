@@ -6,17 +6,30 @@ If `.env` is a link to `conf/dev.vars`, a rule on `.env` is meant for that file,
 import fnmatch
 import glob
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import Protocol
 
-from enforcer.attachment import Watch
-from ingest.paths import ancestors, links_to, spelt
+from ingest.paths import ancestors, links_to, spelt, within
 
 _DEPENDENCIES = {"node_modules", "site-packages", "__pycache__"}
 _MARKS = {"pyvenv.cfg", "CACHEDIR.TAG"}
 """A folder with one of these is a virtual environment or a cache."""
+_FRESH_SECONDS, _MAX_PROJECTS = 10, 64
+
+
+class Watched(Protocol):
+    """A path that a rule names."""
+
+    @property
+    def action(self) -> str: ...
+
+    @property
+    def pieces(self) -> tuple[str, ...]:
+        """Those of a `like` pattern."""
 
 
 def _links_in(trees: Iterable[str]) -> Iterator[str]:
@@ -37,7 +50,7 @@ def _links_in(trees: Iterable[str]) -> Iterator[str]:
 class WatchedLinks:
     """The trees are searched once, at the first question, and only if a rule names a path."""
 
-    def __init__(self, trees: Iterable[str], watches: Iterable[Watch], home: str) -> None:
+    def __init__(self, trees: Iterable[str], watches: Iterable[Watched], home: str) -> None:
         self._trees, self._home = [*trees], home
         self._patterns: defaultdict[str, set[str]] = defaultdict(set)
         for watch in watches:
@@ -78,3 +91,24 @@ class WatchedLinks:
                     used.update(links)
                     level += [link + name[len(target.rstrip("/")) :] for link in links]
             yield from level
+
+
+class RecentLinks:
+    """For tool calls, which may come from any project at any time. A search is used for a few seconds."""
+
+    def __init__(self, watches: Iterable[Watched]) -> None:
+        self._watches, self._found = [*watches], dict[str, tuple[float, WatchedLinks]]()
+
+    def around(self, cwd: str, workspace: str | None, home: str) -> WatchedLinks | None:
+        """In the project of `cwd`. A home is too large to search, and is no project."""
+        cwd = os.path.realpath(cwd)
+        tops = [folder for folder in (cwd, *ancestors(cwd)) if folder == workspace or os.path.lexists(f"{folder}/.git")]
+        tree = next((folder for folder in (*reversed(tops), cwd) if not within(home, folder)), None)
+        if tree is None:
+            return None
+        now, found = time.monotonic(), self._found.get(tree)
+        if found is None or now > found[0] + _FRESH_SECONDS:
+            if len(self._found) >= _MAX_PROJECTS:
+                self._found.clear()
+            found = self._found[tree] = now, WatchedLinks([tree], self._watches, home)
+        return found[1]
