@@ -160,6 +160,11 @@ class Line:
                 )
             case "file_redirect" | "heredoc_redirect" | "herestring_redirect" if before.endswith(b"}"):
                 return True
+            case "variable_assignment":  # The grammar ends `x='a'\b` at its backslash, and takes `b` for a program.
+                is_prefix = node.parent is not None and node.parent.type == "command"
+                return is_prefix and self.source[node.end_byte : node.end_byte + 1] not in b" \t\n<>&"
+            case "compound_statement":  # To bash, `{a` is one word.
+                return bool(re.match(rb"\s*\{[^\s(<>\\]", text))
             case "simple_expansion":
                 return bool(re.search(rb"\$[\s\\]", text))
             case "file_descriptor" | "comment" if re.search(rb"(?:[^\s;&|(`]|\\.)\Z", before, re.DOTALL):

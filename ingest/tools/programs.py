@@ -174,8 +174,8 @@ def _shell_script(program: str, arguments: list[Word]) -> Iterator[str]:
     options, operands = split(turned, "oO rcfile init-file", in_order=True)
     if any(re.match(r"-\w*[oO]\w", word.text) for word in turned[: len(turned) - len(operands)]):
         raise NotUnderstood(f"Give `{program}` its `-o` last in a group of options")
-    if "c" in options and operands:
-        yield _script(operands[0], program)
+    if "c" in options and operands:  # A lone `-` ends the options, as `--` does.
+        yield _script(operands[1 if operands[0].text == "-" and operands[1:] else 0], program)
     elif not options.keys().isdisjoint(("version", "help", "n")):
         return
     elif "s" in options or not operands or re.match(r"-$|/dev/|/proc/", _script(operands[0], program)):

@@ -50,6 +50,7 @@ LINES = {
         "cd sub, cat x, read:sub/x, cat y, read:sub/y, cd .., cat z, read:z, cat v, read:sub/v"
     ),
     "for f in a b; do cat $f > $f.out; done": "cat a, write:a.out, read:a, cat b, write:b.out, read:b",
+    "bash -c - a": "bash -c - a, a",
     "x=push; git $x": "git push",
     "X=1 env -u Y Z=2 timeout -s 9 5 git push": (
         "env -u Y Z=2 timeout -s 9 5 git push, timeout -s 9 5 git push, git push"
@@ -91,7 +92,7 @@ LINES = {
 UNCLEAR = [
     *("cd $D; cat *", "shopt -s dotglob; cat *", "set -e -o physical; cat *", "cat [[:alpha:]].py", "cat {a,b}{}"),
     *("cat $'\\u002eenv'", "cat ~root/a", "dd of=~/a", "shopt -s globstar; for f in **; do cat $f; done"),
-    *("shopt -s nullglob; git x*y push", "let 'a[" + " " * 1000 + "$(p)]'"),
+    *("x='a'\\echo p", "{p,q} a\n}", "shopt -s nullglob; git x*y push", "let 'a[" + " " * 1000 + "$(p)]'"),
     *(
         "[ a || p ]",
         "[ a > f ]",
@@ -210,6 +211,7 @@ PIECES = [
         " ]",
     ),
     *("$((", "))", "case p in p)", ";; esac", "eval", "env", "time", "f()", "bash -c", "$'", "export", "$"),
+    *("{1..2}", "{p..q}", "x='p a'", "x=' q';", "y=$x;", '"$y"'),
 ]
 
 
