@@ -165,6 +165,10 @@ class Line:
                 return is_prefix and self.source[node.end_byte : node.end_byte + 1] not in b" \t\n<>&"
             case "compound_statement":  # To bash, `{a` is one word.
                 return bool(re.match(rb"\s*\{[^\s(<>\\]", text))
+            case "number" if text.isdigit() and re.match(
+                rb"[<>](?!\()", self.source[node.end_byte : node.end_byte + 2]
+            ):
+                return node.parent is not None and node.parent.type == "command"  # It is a file descriptor.
             case "simple_expansion":
                 return bool(re.search(rb"\$[\s\\]", text))
             case "file_descriptor" | "comment" if re.search(rb"(?:[^\s;&|(`]|\\.)\Z", before, re.DOTALL):

@@ -228,7 +228,7 @@ def _wrapped(program: str, arguments: list[Word]) -> Iterator[list[Word]]:
         return
     words = words[own:]
     while words and (
-        re.match(r"[^=$`]+=" if program == "env" else r"\w+=", words[0].text) or words[0].text in ("-", "!")
+        re.match(r"[^=$`]*=" if program == "env" else r"\w+=", words[0].text) or words[0].text in ("-", "!")
     ):
         del words[0]
     if program == "xargs" and words:

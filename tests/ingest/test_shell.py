@@ -51,6 +51,8 @@ LINES = {
     ),
     "for f in a b; do cat $f > $f.out; done": "cat a, write:a.out, read:a, cat b, write:b.out, read:b",
     "bash -c - a": "bash -c - a, a",
+    "env = a": "env = a, a",
+    "a b \\\n  2>&1": "a b",
     "x=push; git $x": "git push",
     "X=1 env -u Y Z=2 timeout -s 9 5 git push": (
         "env -u Y Z=2 timeout -s 9 5 git push, timeout -s 9 5 git push, git push"
@@ -92,7 +94,13 @@ LINES = {
 UNCLEAR = [
     *("cd $D; cat *", "shopt -s dotglob; cat *", "set -e -o physical; cat *", "cat [[:alpha:]].py", "cat {a,b}{}"),
     *("cat $'\\u002eenv'", "cat ~root/a", "dd of=~/a", "shopt -s globstar; for f in **; do cat $f; done"),
-    *("x='a'\\echo p", "{p,q} a\n}", "shopt -s nullglob; git x*y push", "let 'a[" + " " * 1000 + "$(p)]'"),
+    *(
+        "x='a'\\echo p",
+        'p "d"\\\n 2>&1',
+        "{p,q} a\n}",
+        "shopt -s nullglob; git x*y push",
+        "let 'a[" + " " * 1000 + "$(p)]'",
+    ),
     *(
         "[ a || p ]",
         "[ a > f ]",
