@@ -9,10 +9,12 @@ from enforcer.config.locating import POLICY
 from enforcer.sandbox.installations import outermost
 from enforcer.starter.harness import SETTINGS
 from enforcer.starter.survey import Survey
+from ingest.git_index import is_env_file, is_in_index
 from ingest.paths import within
 
 _PACKS = ("env", "git", "harness", "sandbox", "system")
-_NOT_THE_PROJECTS = {".git", "node_modules", ".venv", "venv", "target"}
+_NOT_THE_PROJECTS = {".git", "node_modules", "site-packages", ".venv", "venv", "target"}
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
 def _string(text: str) -> str:
@@ -36,8 +38,8 @@ def _guarded(found: Survey) -> tuple[list[str], list[str]]:
     secrets = []
     for folder, folders, names in (level for tree in found.governed for level in os.walk(tree)):
         folders[:] = sorted(set(folders) - _NOT_THE_PROJECTS)
-        named = (name for name in sorted(names) if re.fullmatch(r"\.env(\..*)?", name))
-        secrets += [f"{folder}/{name}" for name in named if not name.endswith((".example", ".sample", ".template"))]
+        named = (f"{folder}/{name}" for name in sorted(names) if not name.endswith(_TEMPLATES))
+        secrets += [path for path in named if is_env_file(path) and not is_in_index(path)]
     directory = found.repository.directory or f"{found.workspace}/.git"
     kept = [f"{directory}/config", f"{directory}/hooks", *found.repository.settings]
     kept += [f"{found.workspace}/{name}" for name in SETTINGS]
