@@ -27,7 +27,7 @@ def ancestors(path: str) -> list[str]:
 def links_to(path: str) -> dict[str, str]:
     """The symbolic links that are followed on the way to `path`, each by its own real path, with what it holds."""
     links: dict[str, str] = {}
-    here, pending = "/", os.path.join(os.getcwd(), path).split("/")[::-1]
+    here, pending = "/", (path if os.path.isabs(path) else os.path.join(os.getcwd(), path)).split("/")[::-1]
     for _ in range(_MAX_LINKS):
         while pending and not os.path.islink(here := os.path.normpath(os.path.join(here, pending.pop()))):
             pass

@@ -53,7 +53,7 @@ def packs(names: tuple[str, ...]) -> None:
     for name in names:
         if name not in packs.names():
             raise click.BadParameter(f"there is no pack {name!r}; there are {', '.join(packs.names())}")
-    click.echo("\n".join(map(packs.text_of, names)) or packs.listing(), nl=False)
+    click.echo(packs.joined(names) or packs.listing(), nl=False)
 
 
 _counterfactual = click.option(

@@ -6,6 +6,7 @@ starts with the pack's name and a slash. The chosen rules are one text, which is
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +25,12 @@ def names() -> list[str]:
 
 def text_of(name: str) -> str:
     return (_FOLDER / f"{name}.dw").read_text(encoding="utf-8")
+
+
+def joined(packs: Iterable[str]) -> str:
+    """A macro that several of them define alike is there once."""
+    parts = dict.fromkeys(part for name in packs for part in text_of(name).strip().split("\n\n"))
+    return "\n".join(f"{part}\n" for part in parts)
 
 
 def rules_in(text: str) -> list[str]:
@@ -47,7 +54,7 @@ def _listed(config: Table, key: str, known: list[str], what: str) -> list[str]:
 
 
 def _chosen(config: Table) -> str:
-    text = "\n".join(map(text_of, _listed(config, "packs", names(), "a pack")))
+    text = joined(_listed(config, "packs", names(), "a pack"))
     disabled = set(_listed(config, "disabled_rules", rules_in(text), "a rule of the packs that `packs` lists"))
     return "\n\n".join(part for part in text.split("\n\n") if disabled.isdisjoint(rules_in(part)))
 

@@ -3,5 +3,7 @@
 - `call`: a tool call, the requests that it raises, and how it ended. `results` and `loose_json` read what servers send.
 - `table`: which tool of which harness raises which requests.
 - `shell` turns a line of bash into requests, with `grammar`, `words` and `programs`. `effects` makes each.
+- `operands`, `options`, `finding` and `globs` read which files a command names, and `files` what it does to them.
+- `machine` looks at those files, and `budget` bounds all this work.
 - `typed`: a tool's own action, with types from `json_schema` and values from `fitting`.
 """

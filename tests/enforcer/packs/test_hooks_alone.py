@@ -13,6 +13,7 @@ def test_a_hook_gives_what_the_sandbox_would(project):
     server = project.serve()
     lines = {
         "cat .env.test /etc/passwd; ls /usr/bin /tmp; echo x > /tmp/note; mv /tmp/note src/; rm /tmp/other": "",
+        "rm -rf /tmp/clone/.git/config /tmp/clone/.claude/settings.json /tmp/clone/.env": "",
         "cat .env": "env/read",
         "cat conf/keys": "env/read",
         "cat /etc/shadow": "default-deny",
