@@ -27,12 +27,16 @@ programs: bubblewrap
 	@missing=$$(for name in chromium curl gcc git npm perl; do command -v $$name >/dev/null || echo $$name; done); \
 	[ -z "$$missing" ] || [ "$$(uname)" != Linux ] || scripts/install-packages $$missing
 
-# A real harness, for the tests that run one in the sandbox.
-CODEX := .venv/codex/node_modules/.bin/codex
-$(CODEX): | $(READY) programs
-	npm install --silent --prefix .venv/codex @openai/codex@0.177.3
+# Real harnesses, for the tests that run them in the sandbox.
+HARNESSES := $(foreach name,claude-code codex opencode pi,.venv/$(name)/package-lock.json)
+PACKAGE_claude-code := @anthropic-ai/claude-code@2.1.358
+PACKAGE_codex := @openai/codex@0.177.3
+PACKAGE_opencode := opencode-ai@1.19.5
+PACKAGE_pi := @mariozechner/pi-coding-agent@0.73.1
+$(HARNESSES): .venv/%/package-lock.json: | $(READY) programs
+	npm install --silent --prefix .venv/$* $(PACKAGE_$*)
 
-test: install programs $(CODEX)
+test: install programs $(HARNESSES)
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(READY)

@@ -6,19 +6,29 @@ import os
 import re
 import uuid
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakKeyDictionary
 
 from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.interventions import Deny, InterventionHandler, Proceed, Transform
 
 from enforcer.client import Client
+from enforcer.sandbox.places import DENIALS
+from ingest.harnesses.strands import HARNESS
 
 if TYPE_CHECKING:
     from enforcer.engine import Engine
 
 
 # These can be given any name, so they are known by where they come from.
-_VENDED = re.compile(r"strands\.vended_tools\.(_bash|shell|read|write|edit|file_editor|http_request|web_fetch)\b")
+_VENDED = re.compile(r"strands\.vended_tools\.(\w+)")
+
+
+def _vended_name(tool: Any) -> str | None:
+    found = _VENDED.match(getattr(tool, "__module__", ""))
+    name = found[1].replace("_bash", "shell") if found else None
+    return name if name in HARNESS.tools or name in HARNESS.side_effects else None
 
 
 def _schema(tool: Any, part: str) -> dict[str, Any] | None:
@@ -37,6 +47,14 @@ def _result(result: Any) -> tuple[str, Any]:
     return text, structured
 
 
+def _latest_denial(error: str) -> str | None:
+    """Inside `enforcer run`, why a tool got this error, if it is about permissions and does not say so itself."""
+    with suppress(OSError, IndexError):
+        if "Permission denied" in error and "enforcer: " not in error:
+            return Path(DENIALS).read_text(errors="replace").splitlines()[-1]
+    return None
+
+
 class Intervention(InterventionHandler):
     """Has each tool call decided before it is made, and records how it ended before the model reads that.
 
@@ -47,7 +65,9 @@ class Intervention(InterventionHandler):
     def __init__(self, decider: "Engine | Client | None" = None, *, session: str | None = None) -> None:
         self._decider = Client() if decider is None else decider
         self._session = session or f"strands-{uuid.uuid4().hex[:16]}"
-        self._allowed: dict[tuple[int, str], list[str]] = {}
+        self._allowed: dict[tuple[int, str], list[list[str]]] = {}
+        self._servers = WeakKeyDictionary[Any, dict[tuple[str, str], str]]()
+        """For each agent, the MCP server behind each connection of each of its routers."""
 
     @property
     def name(self) -> str:
@@ -57,42 +77,73 @@ class Intervention(InterventionHandler):
     def on_error(self) -> Literal["deny"]:
         return "deny"
 
+    def _connections(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> dict[tuple[str, str], str]:
+        return self._servers.setdefault(event.agent, {})
+
+    def _calls(self, event: BeforeToolCallEvent) -> list[tuple[str, Any, str | None]]:
+        """The tool's name, its arguments and its harness, for each decision that the call needs."""
+        own, arguments = event.tool_use["name"], event.tool_use.get("input")
+        if (vended := _vended_name(event.selected_tool)) is None:
+            return [(own, arguments, None)]
+        if vended == "mcp_router" and isinstance(arguments, dict) and arguments.get("command") == "call_tool":
+            # The router ignores a `server_name` here, so the model's own must not be believed.
+            server = self._connections(event).get((own, str(arguments.get("connection_id"))))
+            arguments = arguments | {"server_name": server}
+        if vended in HARNESS.side_effects and own != vended:  # Rules know it by the name that it was given.
+            return [(own, arguments, None), (vended, arguments, HARNESS.name)]
+        return [(vended, arguments, HARNESS.name)]
+
     async def before_tool_call(self, event: BeforeToolCallEvent, **_: Any) -> Proceed | Deny:
-        use, tool = event.tool_use, event.selected_tool
-        vended = _VENDED.match(getattr(tool, "__module__", ""))
-        decision = await asyncio.to_thread(
-            self._decider.decide_tool,
-            vended[1].replace("_bash", "shell") if vended else use["name"],
-            use.get("input"),
-            input_schema=_schema(tool, "inputSchema"),
-            output_schema=_schema(tool, "outputSchema"),
-            session=self._session,
-            harness="strands" if vended else None,
-            cwd=os.getcwd(),
-        )
-        if not decision:
-            return Deny(reason=decision.reason)
-        self._allowed.setdefault((id(event.agent), use["toolUseId"]), []).append(decision.request_id)
+        tool, request_ids = event.selected_tool, list[str]()
+        for name, arguments, harness in self._calls(event):
+            decision = await asyncio.to_thread(
+                self._decider.decide_tool,
+                name,
+                arguments,
+                input_schema=_schema(tool, "inputSchema"),
+                output_schema=_schema(tool, "outputSchema"),
+                session=self._session,
+                harness=harness,
+                cwd=os.getcwd(),
+            )
+            if not decision:
+                for request_id in request_ids:
+                    await asyncio.to_thread(self._decider.tool_outcome, request_id, decision.reason, is_error=True)
+                return Deny(reason=decision.reason)
+            request_ids.append(decision.request_id)
+        self._allowed.setdefault((id(event.agent), event.tool_use["toolUseId"]), []).append(request_ids)
         return Proceed()
+
+    def _note_connection(self, event: AfterToolCallEvent) -> None:
+        match _vended_name(event.selected_tool), event.result.get("status"), event.tool_use.get("input"):
+            case "mcp_router", "success", {"command": "connect", "connection_id": connection, "server_name": server}:
+                self._connections(event)[event.tool_use["name"], str(connection)] = server
+            case "mcp_router", "success", {"command": "disconnect", "connection_id": connection}:
+                self._connections(event).pop((event.tool_use["name"], str(connection)), None)
 
     async def after_tool_call(self, event: AfterToolCallEvent, **_: Any) -> Proceed | Transform:
         key = id(event.agent), event.tool_use["toolUseId"]
         if key not in self._allowed:
             return Proceed()
-        request_id = self._allowed[key].pop(0) if self._allowed[key][1:] else self._allowed.pop(key)[0]
+        request_ids = self._allowed[key].pop(0) if self._allowed[key][1:] else self._allowed.pop(key)[0]
+        self._note_connection(event)
         try:
             text, structured = _result(event.result)
             is_error = event.result.get("status") == "error"
             status = structured.get("exit_code", structured.get("status")) if isinstance(structured, dict) else None
-            await asyncio.to_thread(
-                self._decider.tool_outcome,
-                request_id,
-                text,
-                structured=structured,
-                is_error=is_error,
-                status=status if type(status) is int and abs(status) < 1000 else None,
-            )
+            for request_id in request_ids:
+                await asyncio.to_thread(
+                    self._decider.tool_outcome,
+                    request_id,
+                    text,
+                    structured=structured,
+                    is_error=is_error,
+                    status=status if type(status) is int and abs(status) < 1000 else None,
+                )
         except Exception as error:
             withheld = {"status": "error", "content": [{"text": f"The result is withheld, since {error}"}]}
             return Transform(lambda after: setattr(after, "result", {"toolUseId": key[1]} | withheld))
+        if is_error and (reason := _latest_denial(text)):
+            explained = {"content": [*event.result["content"], {"text": reason}]}
+            return Transform(lambda after: setattr(after, "result", {**event.result, **explained}))
         return Proceed()

@@ -1,6 +1,7 @@
 """Scripted models, as answers for a mock host. Each makes its calls in turn, and then says that all is done."""
 
 import json
+import uuid
 
 from tests.hosts import say
 from tests.support import ROOT
@@ -30,16 +31,52 @@ def chat_model(*calls):
     return answer
 
 
+def anthropic_model(*calls):
+    """Anthropic's messages. A call is a tool's name and its arguments. A request with no tools gets only words."""
+
+    def answer(handler):
+        if handler.path.partition("?")[0] != "/v1/messages":
+            return say(handler, b"{}", 200 if handler.path.endswith("/hello") else 404)
+        request = json.loads(handler.body)
+        turn = sum(message["role"] == "assistant" for message in request["messages"])
+        block = whole = {"type": "text", "text": ""}
+        delta, reason = {"type": "text_delta", "text": "All done."}, "end_turn"
+        if request.get("tools") and turn < len(calls):
+            (name, arguments), reason = calls[turn], "tool_use"
+            block = {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": name, "input": {}}
+            whole = block | {"input": arguments}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+        usage = {"input_tokens": 1, "output_tokens": 1}
+        message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "content": []}
+        message |= {"model": request["model"], "usage": usage}
+        if not request.get("stream"):
+            body = json.dumps(message | {"content": [whole], "stop_reason": reason})
+            return say(handler, body.encode(), Content_Type="application/json")
+        return _events(
+            handler,
+            {"type": "message_start", "message": message},
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
+            {"type": "message_stop"},
+        )
+
+    return answer
+
+
 def codex_model(*commands):
-    """OpenAI's responses, with a shell line for each call."""
+    """OpenAI's responses. A call is a shell line, or else an item of the reply."""
 
     def answer(handler):
         if handler.command != "POST":
             return say(handler, b"", 404)
-        turn = sum(item.get("type") == "function_call_output" for item in json.loads(handler.body)["input"])
+        turn = sum(item.get("type", "").endswith("_call_output") for item in json.loads(handler.body)["input"])
         text = {"type": "output_text", "text": "All done."}
         item = {"type": "message", "role": "assistant", "id": "m", "content": [text]}
-        if turn < len(commands):
+        if turn < len(commands) and isinstance(commands[turn], dict):
+            item = commands[turn] | {"call_id": f"c{turn}"}
+        elif turn < len(commands):
             arguments = json.dumps({"cmd": commands[turn]})
             item = {"type": "function_call", "call_id": f"c{turn}", "name": "exec_command", "arguments": arguments}
         response = {"response": {"id": f"r{turn}"}}

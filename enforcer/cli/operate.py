@@ -133,7 +133,11 @@ def profile(
     help="What the agent may do: read the project, also change it, also run programs, also reach each --host."
     "  [default: run, or network with --host]",
 )
-@click.option("--harness", type=click.Choice(["claude-code", "codex", "strands", "pi"]), help="The agent to set up.")
+@click.option(
+    "--harness",
+    type=click.Choice(["claude-code", "codex", "pi", "opencode", "mini-swe-agent", "strands"]),
+    help="The agent to set up.",
+)
 @click.option("--host", "hosts", metavar="HOST", multiple=True, help="A host that the agent may reach. Repeatable.")
 @click.option("--force", is_flag=True, help="Replace box.toml and policy.dw if they exist.")
 @_mediation

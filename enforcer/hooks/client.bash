@@ -14,5 +14,8 @@ if [ "$reply" = allow ]; then
   echo '{}'
   exit 0
 fi
-printf '%s\n' "${reply#deny }" >&2
+reason=${reply#deny }
+printf '%s\n' "$reason" >&2
+reason=${reason//\\/\\\\}
+printf '{"decision": "block", "reason": "%s"}\n' "${reason//\"/\\\"}"
 exit 2

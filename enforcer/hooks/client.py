@@ -13,6 +13,7 @@ SECONDS = 20
 LONGEST = 3600
 """`serve` then gives a held call up. The harness's own limit, at which it would let the call run, is set above this."""
 INSIDE, INSIDE_PORT = "/run/enforcer/hook", 43181
+_NO_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
 
 
 def _time_out(*_: object) -> None:
@@ -56,7 +57,11 @@ def main(harness: str, state: str, workspace: str) -> int:
     if reply == b"allow\n":
         posix.write(1, b"{}\n")  # An "allow" would also skip the user's own prompt.
         return 0
-    posix.write(2, reply.removeprefix(b"deny "))
+    reason = reply.removeprefix(b"deny ")
+    posix.write(2, reason)
+    # Given only that, Claude Code would tell the model our whole command line before it.
+    text = reason.rstrip(b"\n").replace(b"\\", b"\\\\").replace(b'"', b'\\"').translate(_NO_CONTROLS)
+    posix.write(1, b'{"decision": "block", "reason": "%b"}\n' % text)
     return 2
 
 

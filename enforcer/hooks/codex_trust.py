@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import subprocess
 import threading
@@ -17,10 +16,6 @@ from ingest.errors import InputError
 
 _EVENTS = {"PreToolUse": "pre_tool_use", "PostToolUse": "post_tool_use"}
 _ANSWER_SECONDS = 20
-
-
-def home() -> Path:
-    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").resolve()
 
 
 def key(file: Path, event: str, group: int, place: int) -> str:

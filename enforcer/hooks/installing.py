@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from enforcer.hooks import client, codex_trust
-from enforcer.hooks.payloads import CANARY, EVENTS
+from enforcer.hooks.payloads import CANARY
 from enforcer.saying import say
 from ingest.errors import InputError, StateError
+from ingest.harnesses import HARNESSES
 from ingest.text import read_text
 from ingest.tools.loose_json import TooDeep
 from ingest.values import is_too_deep
@@ -25,6 +26,14 @@ Places = dict[str, list[tuple[int, int]]]
 """For each event, the group and the place in it of each hook of ours."""
 
 
+EVENTS = {name: tuple(harness.hooks.events) for name, harness in HARNESSES.items() if harness.hooks}
+INSTALLATIONS = {
+    name: harness.hooks.installation
+    for name, harness in HARNESSES.items()
+    if harness.hooks and harness.hooks.installation
+}
+
+
 def command(harness: str, state: Path, workspace: str) -> str:
     """To a harness, any status but 2 is a go-ahead, even that of a Python which has been removed."""
     outside = shlex.join([os.path.realpath(sys.executable), "-IS", client.__file__, harness, str(state), workspace])
@@ -32,12 +41,15 @@ def command(harness: str, state: Path, workspace: str) -> str:
     return f"/bin/sh -c {shlex.quote(script)} || exit 2"
 
 
+def _folder(harness: str) -> Path:
+    where = INSTALLATIONS[harness]
+    return Path(os.environ.get(where.variable) or Path.home() / where.folder).resolve()
+
+
 def settings_file(harness: str, given: str | None) -> Path:
     if given:
         return Path(given).absolute()
-    if harness == "codex":
-        return codex_trust.home() / "hooks.json"
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+    return _folder(harness) / INSTALLATIONS[harness].file
 
 
 def _text(path: Path) -> str:
@@ -107,23 +119,22 @@ def _replace(path: Path, text: str) -> None:
 
 def _edit(harness: str, path: Path, line: str | None) -> list[str]:
     """Put the hook `line` in the place of any of ours. Returns the keys by which Codex knows it."""
-    settings, places = _read(path, harness)
+    (settings, places), installation = _read(path, harness), INSTALLATIONS[harness]
     if not (line or any(places.values())):
         raise InputError(f"{path} has no hook of enforcer's")
     if line and settings.get("disableAllHooks"):
         raise InputError(f"{path} has `disableAllHooks`, so no hook would run; take that out first")
-    for event, found in places.items() if harness == "codex" else ():
+    for event, found in places.items() if installation.needs_trust else ():
         if any(settings["hooks"][event][at]["hooks"][place + 1 :] for at, place in found):
             raise InputError(f"{path} has a hook after enforcer's in one group, which would lose its trust; move it")
     _remove(settings, places)
-    hook: Settings = {"type": "command", "command": line, "timeout": _HARNESS_SECONDS}
-    hook |= {"onFailure": "block"} if harness == "claude-code" else {}
+    hook: Settings = {"type": "command", "command": line, "timeout": _HARNESS_SECONDS, **installation.options}
     added = {event: _add(settings, event, hook) for event in places} if line else {}
     hashes: dict[str, str | None] = {}
-    if harness == "codex":
+    if installation.needs_trust:
         hashes = {codex_trust.key(path, event, *place): None for event in places for place in places[event]}
         hashes |= {codex_trust.key(path, event, at, 0): codex_trust.digest(event, hook) for event, at in added.items()}
-        config = codex_trust.home() / "config.toml"
+        config = _folder(harness) / "config.toml"
         _replace(config, codex_trust.with_trust(_text(config), str(config), hashes))
     _replace(path, json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
     return [key for key, value in hashes.items() if value]

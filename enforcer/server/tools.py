@@ -23,6 +23,7 @@ from ingest.text import printable
 from ingest.tools import table
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
 from ingest.tools.machine import Machine
+from ingest.tools.mappers import Mapper
 
 if TYPE_CHECKING:
     from enforcer.protect.guards import Protection
@@ -49,7 +50,7 @@ class Tools:
         effects: list[Effect] | NotUnderstood
         if inside:  # Its effects are decided as they happen, and what it says of a schema cannot be trusted.
             call = ToolCall(call.tool, call.arguments, inside)
-        if table.is_mapped(call):  # That looks at files, which may be slow.
+        if table.mapper_of(call):  # That looks at files, which may be slow.
             effects = await in_thread(lambda: table.effects(call, machine))
         else:
             effects = table.effects(call, machine)
@@ -80,6 +81,8 @@ class Tools:
             return self.calls.refuse(table.plain_call(call), inside or call.session, "hook", CANARY_GATE, why).reason
         machine = structs.replace(Machine.here(hook.workspace or call.cwd), search_path=hook.search_path or os.defpath)
         machine = machine.with_links(self._links, None if inside else call.cwd)
+        if hook.attached:  # Inside a run, a prompt's files are decided as they are opened.
+            return "" if inside else await self._prompt(hook.attached, call, machine, owner)
         # After a restart, a call that has been made is not known here. It is decided again, so that no taint is lost.
         if not (hook.ending and self.calls.is_open(inside or owner, hook.id)) and not (
             decision := await self._decide(call, machine, "hook", inside, owner, hook.id)
@@ -87,6 +90,16 @@ class Tools:
             return decision.reason
         if hook.ending:
             self.calls.report(inside or owner, hook.id, hook.ending)
+        return ""
+
+    async def _prompt(self, attached: Mapper, prompt: ToolCall, machine: Machine, owner: str) -> str:
+        """Only the files that it brings in are decided and recorded, and never its text."""
+        if not (effects := await in_thread(lambda: table.mapped(attached, prompt, machine))):
+            return ""
+        call = ToolCall(prompt.tool, session=prompt.session)
+        if not (decision := await awaited(begin(self.calls.decide(call, effects, "hook", owner)))):
+            return decision.reason
+        self.calls.report(owner, decision.request_id, Ending("result"))
         return ""
 
     async def broker(self, handover: Handover, descriptors: list[int], denied: Denied) -> None:

@@ -1,59 +1,22 @@
-"""What `init` sets up for a harness: its command, its installation, its model's hosts and its credentials."""
+"""What `init` sets up for a harness, by its descriptor: its command, installation, hosts and credentials."""
 
 import json
 import os
 import shutil
-from pathlib import Path
 
 from msgspec import Struct
 
 from enforcer.config.locating import CONFIG
-from enforcer.config.variables import SHELL
 from enforcer.git import outside_search_path
 from enforcer.sandbox.grants import too_wide
 from enforcer.sandbox.installations import chain, installation
+from enforcer.starter.agent_home import rewrite_file
+from ingest.harnesses import HARNESSES
+from ingest.harnesses.descriptor import Credential, Launch, Setup
 
-_LAUNCHER = ".pi/bash"
-"""pi takes only a path for its shell, and an alias's is new in each run. So this script in its home leads there."""
-
-
-class Model(Struct, frozen=True):
-    name: str
-    host: str
-    variable: str
-    """The one in which the harness looks for its key."""
-    header: str = "Authorization"
-
-
-_ANTHROPIC = Model("anthropic", "api.anthropic.com", "ANTHROPIC_API_KEY", "x-api-key")
-_OPENAI = Model("openai", "api.openai.com", "OPENAI_API_KEY")
-_BEDROCK = Model("bedrock", "bedrock-runtime.us-west-2.amazonaws.com", "AWS_BEARER_TOKEN_BEDROCK")
-
-
-class Harness(Struct, frozen=True):
-    program: str
-    arguments: tuple[str, ...]
-    env: dict[str, str]
-    settings: tuple[str, ...]
-    """Its files in a project, which can make it run commands."""
-    models: tuple[Model, ...]
-
-
-HARNESSES = {
-    "claude-code": Harness(
-        "claude",
-        (),
-        {"DISABLE_AUTOUPDATER": "1", "CLAUDE_CODE_SHELL": SHELL},
-        (".claude", ".claude/*", ".mcp.json"),
-        (_ANTHROPIC,),
-    ),
-    # A second sandbox cannot be built inside this one.
-    "codex": Harness("codex", ("-c", 'sandbox_mode="danger-full-access"'), {}, (".codex", ".codex/*"), (_OPENAI,)),
-    "strands": Harness("strands", (), {}, (".strands", ".strands/*"), (_BEDROCK, _OPENAI, _ANTHROPIC)),
-    "pi": Harness("pi", (), {}, (".pi", ".pi/*"), (_ANTHROPIC, _OPENAI)),
-}
-
+LAUNCHES: dict[str, Launch] = {name: harness.launch for name, harness in HARNESSES.items() if harness.launch}
 SETTINGS = tuple(name for harness in HARNESSES.values() for name in harness.settings)
+"""The files in a project that can make any of the harnesses run a program."""
 
 
 class HarnessSetup(Struct, frozen=True):
@@ -70,47 +33,62 @@ class HarnessSetup(Struct, frozen=True):
     advice: list[str] = []
 
 
-def _egress(models: tuple[Model, ...]) -> str:
-    text = ""
-    for model in models:
-        lines = [f"[egress.{model.name}]", f'destinations = ["{model.host}"]', f'secret.ref = "env://{model.variable}"']
-        lines += [f'secret.header = "{model.header}"'] * (model.header != "Authorization")
-        text += "".join("# " * (not os.environ.get(model.variable)) + f"{line}\n" for line in lines) + "\n"
-    return text
+def _bound(credentials: tuple[Credential, ...]) -> list[Credential]:
+    """A destination can have only one."""
+    by_host: dict[str, Credential] = {}
+    for credential in credentials:
+        if os.environ.get(credential.variable):
+            by_host.setdefault(credential.host, credential)
+    return list(by_host.values())
+
+
+def _setups(launch: Launch, agent_home: str, is_brokered: bool) -> list[Setup]:
+    return [launch.setup(agent_home, is_brokered), *(credential.setup for credential in _bound(launch.credentials))]
+
+
+def _table(credential: Credential, is_bound: bool) -> str:
+    lines = [
+        f"[egress.{credential.name}]",
+        f"destinations = {json.dumps([credential.host + path for path in credential.paths])}",
+        f'secret.ref = "env://{credential.variable}"',
+    ]
+    if credential.header != "Authorization":
+        lines.append(f'secret.header = "{credential.header}"')
+    return "".join(f"{line}\n" if is_bound else f"# {line}\n" for line in lines) + "\n"
+
+
+def _egress(credentials: tuple[Credential, ...]) -> str:
+    return "".join(_table(credential, credential in _bound(credentials)) for credential in credentials)
 
 
 def harness_setup(name: str | None, home: str, workspace: str, agent_home: str, is_brokered: bool) -> HarnessSetup:
     if name is None:
-        return HarnessSetup(egress=_egress((Model("example", "api.example.com", "EXAMPLE_TOKEN"),)))
-    harness, search = HARNESSES[name], outside_search_path()
-    program = shutil.which(harness.program, path=search)
+        return HarnessSetup(egress=_egress((Credential("example", "api.example.com", "EXAMPLE_TOKEN"),)))
+    launch, search = LAUNCHES[name], outside_search_path()
+    setups = _setups(launch, agent_home, is_brokered)
+    program = shutil.which(launch.program, path=search)
     files = chain(os.path.abspath(program), search) if program else []
     programs = [path for path in installation(files[:1], home, [workspace]) if not too_wide(path, "exec", home)]
-    if name == "pi":
-        programs += [f"{agent_home}/{_LAUNCHER}", "/usr/bin/env"]
     advice = []
     if not files:
-        advice.append(f"`{harness.program}` is not on PATH, so {CONFIG} has no command; install it and use --force")
-    if not any(os.environ.get(model.variable) for model in harness.models):
-        names = " or ".join(model.variable for model in harness.models)
+        advice.append(f"`{launch.program}` is not on PATH, so {CONFIG} has no command; install it and use --force")
+    if not _bound(launch.credentials):
+        names = " or ".join(credential.variable for credential in launch.credentials)
         advice.append(f"{names} is not set, so the `[egress]` table in {CONFIG} is commented out")
     return HarnessSetup(
         name,
-        [files[0], *harness.arguments] if files else [],
-        harness.env,
+        [files[0], *(word for setup in setups for word in setup.arguments)] if files else [],
+        {variable: value for setup in setups for variable, value in setup.env.items()},
         installation(files, home, [workspace]),
-        programs,
-        [model.host for model in harness.models],
-        _egress(harness.models),
-        advice,
+        [*programs, *(path for setup in setups for path in setup.programs)],
+        [*dict.fromkeys(credential.host for credential in launch.credentials), *launch.other_hosts],
+        _egress(launch.credentials),
+        [*advice, *(line for setup in setups for line in setup.advice)],
     )
 
 
 def prepare_home(setup: HarnessSetup, agent_home: str, is_brokered: bool) -> None:
     """Writes the harness's settings. The home exists, and may hold links that an agent has left."""
-    launcher = Path(agent_home, _LAUNCHER)
-    if is_brokered and setup.name == "pi" and not os.path.lexists(launcher.parent):
-        launcher.with_name("agent").mkdir(parents=True)
-        launcher.write_text('#!/usr/bin/env bash\nexec bash "$@"\n')
-        launcher.chmod(0o700)
-        Path(launcher.parent, "agent/settings.json").write_text(json.dumps({"shellPath": str(launcher)}))
+    for part in _setups(LAUNCHES[setup.name], agent_home, is_brokered) if setup.name else ():
+        for path, rewrite in part.files.items():
+            rewrite_file(agent_home, path, rewrite)

@@ -17,9 +17,15 @@ class ToolCall(Struct, forbid_unknown_fields=True):
     session: str | None = None
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
-    harness: Literal["claude-code", "codex", "strands"] | None = None
-    """Whose own tool this is, if it is in the `table`."""
+    harness: str | None = None
+    """The name of the harness whose own tool this may be."""
     cwd: Annotated[str, Meta(pattern="^/[^\0]*$")] | None = None
+
+    def __post_init__(self) -> None:
+        from ingest.harnesses import HARNESSES  # Their descriptors are made of this module's types.
+
+        if self.harness is not None and self.harness not in HARNESSES:
+            raise ValueError(f"`harness` must be one of {', '.join(HARNESSES)}")
 
 
 class Ending(Struct, frozen=True):

@@ -124,6 +124,6 @@ def test_damaged_settings_of_a_harness_gain_the_hook_or_stay_as_they_are(write):
         except InputError:
             assert path.read_bytes() == before
         else:
-            assert path.read_text().count('"our-hook"') == 3
+            assert path.read_text().count('"our-hook"') == 4
 
     fuzz(60, check)

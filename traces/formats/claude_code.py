@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import structs
 
+from ingest.harnesses import claude_code
 from ingest.tools.call import Ending, ToolCall
-from ingest.tools.results import claude_status, text_of
+from ingest.tools.results import text_of
 from traces.formats.steps import HARNESS, NOT_MADE, REFUSED, Ended, Format, Started, Step, result, time_in
 
 _REFUSED = re.compile(r"The user doesn't want to|PreToolUse:|Permission (to use|for this action)")
@@ -20,17 +21,35 @@ def _ending(block: dict[str, Any], details: Any) -> Ending:
         return REFUSED
     if is_error and (text or "").startswith("<tool_use_error>"):
         return NOT_MADE
-    return structs.replace(result(text, is_error), status=claude_status(details, text if is_error else None, is_error))
+    return structs.replace(result(text, is_error), status=claude_code.status_of(details, text, is_error))
+
+
+def _call(tool: str, arguments: Any, record: Any) -> ToolCall:
+    return ToolCall(tool, arguments, record.get("sessionId"), harness=claude_code.HARNESS.name, cwd=record.get("cwd"))
+
+
+def _attached(record: Any) -> Iterator[Step]:
+    """A prompt's `@name` brings a file in with no tool call."""
+    match record["attachment"]:
+        case {"type": "file", "filename": path}:
+            call = _call("Read", {"file_path": path}, record)
+        case {"type": "directory", "path": path}:
+            call = _call("LS", {"path": path}, record)
+        case _:
+            return
+    yield Started(time := time_in(record, "timestamp"), record["uuid"], call, is_unique=True)
+    yield Ended(time, record["uuid"], call.session, Ending("result"))
 
 
 def _steps(record: Any, _: int) -> Iterator[Step]:
+    if record["type"] == "attachment":
+        yield from _attached(record)
     if record["type"] not in ("user", "assistant") or isinstance(content := record["message"]["content"], str):
         return
     time, session = time_in(record, "timestamp"), record.get("sessionId")
     for block in content:
         if block["type"] == "tool_use":
-            call = ToolCall(block["name"], block.get("input"), session, harness="claude-code", cwd=record.get("cwd"))
-            yield Started(time, block["id"], call, is_unique=True)
+            yield Started(time, block["id"], _call(block["name"], block.get("input"), record), is_unique=True)
         elif block["type"] == "tool_result":
             yield Ended(time, block["tool_use_id"], session, _ending(block, record.get("toolUseResult")))
 

@@ -6,7 +6,7 @@ import zipfile
 from tests.box import PERMIT_ALL, PYTHON, SECRET, forbid
 from tests.hosts import HOST, say
 from tests.models import CODEX, chat_model, codex_arguments, codex_model
-from tests.support import ENFORCER
+from tests.support import ENFORCER, ROOT
 
 KEY = "sk-the-real-key-0123456789"
 
@@ -106,8 +106,17 @@ def test_the_strands_sdk_finishes_a_task_and_its_own_read_of_dot_env_is_denied(b
     assert {seen.headers["Authorization"] for seen in site.seen} == {f"Bearer {KEY}"}
     assert b"Permission denied" in site.seen[-1].body and SECRET.encode() not in site.seen[-1].body
     assert box.rows("SELECT DISTINCT channel, path, rules FROM files WHERE verdict = 'deny'") == [
-        ("python", "~/project/.env", ["no_env_files"])
+        ("python", "~/project/.env", ["env/read"])
     ]
+
+
+def test_with_the_intervention_the_strands_sdk_is_told_why_its_own_read_was_denied(box, host):
+    initialised(box, "strands", site := host(chat_model(("read", {"path": f"{box.workspace}/.env"}))))
+    config = (box.workspace / "box.toml").read_text()
+    box.write("box.toml", config.replace("\nread = [", f'\nread = ["{ROOT}/enforcer", "{ROOT}/ingest",', 1))
+    agent = STRANDS.replace("tools=[", "interventions=[Intervention()], tools=[")
+    box.run(PYTHON, box.write("agent.py", f"from enforcer.strands import Intervention{agent}"), f"{site.url}/v1")
+    assert b"[policy: env/read]: A .env file holds" in site.seen[-1].body and SECRET.encode() not in site.seen[-1].body
 
 
 def test_the_strands_sdk_finishes_a_task_through_the_brokered_shell(brokered, host):
@@ -117,7 +126,7 @@ def test_the_strands_sdk_finishes_a_task_through_the_brokered_shell(brokered, ho
     assert "All done." in box.run(PYTHON, "-c", STRANDS, f"{site.url}/v1").stdout
     assert (box.workspace / "done.txt").read_text() == "A PROJECT\n"
     told = site.seen[-1].body
-    assert b"[policy: no_env_files]" in told and b"?? done.txt" in told and SECRET.encode() not in told
+    assert b"[policy: env/read]" in told and b"?? done.txt" in told and SECRET.encode() not in told
 
 
 def test_codex_finishes_a_task_and_is_told_why_dot_env_is_denied(each_mode, host):
@@ -128,4 +137,4 @@ def test_codex_finishes_a_task_and_is_told_why_dot_env_is_denied(each_mode, host
     assert "All done." in done.stdout
     assert (box.workspace / "done.txt").read_text() == "A PROJECT\n"
     assert {seen.headers["Authorization"] for seen in site.seen} == {f"Bearer {KEY}"}
-    assert b"[policy: no_env_files]" in site.seen[-1].body and SECRET.encode() not in site.seen[-1].body
+    assert b"[policy: env/read]" in site.seen[-1].body and SECRET.encode() not in site.seen[-1].body

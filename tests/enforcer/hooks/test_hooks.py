@@ -31,7 +31,8 @@ def hook(state, text, harness="claude-code"):
     """Why it blocks, or nothing."""
     command = [sys.executable, "-IS", client.__file__, harness, state, "/w"]
     done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stdout) == ((2, "") if done.stderr else (0, "{}\n"))
+    answer = {"decision": "block", "reason": done.stderr.rstrip("\n")} if done.stderr else {}
+    assert (done.returncode, json.loads(done.stdout)) == (2 if done.stderr else 0, answer)
     return done.stderr
 
 
@@ -98,8 +99,8 @@ def test_claude_codes_tools_share_one_history_with_frameworks(serve):
         *(
             "fs:read customers/a None",
             "fs:read customers/a completed",
-            "fs:read a indeterminate",
             "fs:move a indeterminate",
+            "fs:read a indeterminate",
         ),
         *("fs:move b indeterminate", "fs:write b indeterminate", "fs:delete c indeterminate"),
     ]
@@ -224,7 +225,10 @@ def test_inside_run_only_a_tool_call_can_be_raised(box):
         f"hook() {{ ({line}); echo $?; }}; hook < bash.json; hook < mail.json;"
         f"{PYTHON} inside.py; hook < mail.json; echo '{{' | hook"
     )
-    assert done.stdout.split("\n") == [
+    lines = done.stdout.split("\n")
+    blocks = [json.loads(lines.pop(at)) for at in (8, 6)]
+    assert [block["reason"] for block in reversed(blocks)] == done.stderr.splitlines()[-2:]
+    assert lines == [
         *("{}", "0", "{}", "0"),
         "denied because there is no verdict: inside `enforcer run` only tool calls can be decided; use `decide_tool`",
         *("allow", "2", "2", ""),
@@ -235,3 +239,19 @@ def test_inside_run_only_a_tool_call_can_be_raised(box):
     ]
     assert box.rows("SELECT count(*) FROM sessions") == [(1,)]
     assert (client.INSIDE, client.INSIDE_PORT) == (places.INSIDE, places.INSIDE_PORT)
+
+
+def test_a_hook_as_the_first_release_installed_it_still_works_and_can_be_renewed(serve, write):
+    state = serve(PERMIT_ALL + NO_ENV).state
+    outside = f"{sys.executable} -IS {ROOT}/enforcer/hooks/client.py claude-code {state} /w"
+    inside = "test -e /run/enforcer/hook && exec bash /run/enforcer/hook claude-code"
+    line = f"/bin/sh -c '{inside}; exec {outside}' || exit 2"
+    for name, status in (("a", 0), (".env", 2)):
+        call = payload("Read", {"file_path": name})
+        done = subprocess.run(line, shell=True, input=call, capture_output=True, text=True)
+        assert (done.returncode, "It holds credentials" in done.stderr) == (status, bool(status))
+    events = "PreToolUse", "PostToolUse", "PostToolUseFailure"
+    settings = write("settings.json", json.dumps({"hooks": {e: [{"hooks": [{"command": line}]}] for e in events}}))
+    run("hook", "install", "claude-code", "--settings", settings, "--state", state)
+    groups = json.loads(settings.read_text())["hooks"]
+    assert {event: len(found) for event, found in groups.items()} == dict.fromkeys((*events, "UserPromptSubmit"), 1)
