@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import resources
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -118,7 +118,7 @@ def fixed(text: str) -> Rewrite:
 
 def script(name: str) -> str:
     """One of this package's files."""
-    return resources.files(__package__).joinpath(name).read_text("utf-8")
+    return Path(__file__).with_name(name).read_text("utf-8")
 
 
 def member(parent: dict[str, Any], key: str, kind: type) -> Any:
