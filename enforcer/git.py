@@ -4,6 +4,10 @@ import os
 import shutil
 import subprocess
 
+from ingest.errors import StateError
+
+_SECONDS = 30
+
 
 def outside_search_path() -> str:
     """`PATH` without the project's own directories, such as an active virtual environment: an agent writes those."""
@@ -19,7 +23,10 @@ def git(*arguments: str) -> str:
         return ""
     # The repository's config may be an agent's. With these, no command that only reads will start what that names.
     command, env = [program, "-c", "core.fsmonitor=false", *arguments], os.environ | {"GIT_ALLOW_PROTOCOL": ""}
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False, env=env)
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise StateError(f"`git {arguments[0]}` took over {_SECONDS} seconds; is a file in .git a FIFO?") from None
     return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
 

@@ -7,7 +7,7 @@
 - `vocabulary`: the built-in actions.
 - `tools`: tool calls as those actions, and tools' own typed actions.
 - `paths` and `urls`: how events spell them.
-- `links` and `git_index`: a file's other names, and whether Git has its content.
+- `links`, `git_index` and `git_parts`: a file's other names, whether Git has its content, and what it is to Git.
 - `text` and `toml`: reading files, quoting strings, and making them safe to show.
 - `code`: generated Python that no text from a policy or an event can get into.
 - `log`: the state directory, with its journal and its DuckDB log.

@@ -10,6 +10,7 @@ import stat
 from pathlib import Path
 
 _MAX_FILE_BYTES, _MAX_INDEX_BYTES = 1 << 20, 256 << 20
+_MAX_PATH, _MAX_COPIES = 4096, 10_000
 _SHORTENED_NAMES = b"DIRC\0\0\0\4"
 """How an index of version 4 starts."""
 
@@ -46,8 +47,11 @@ def is_in_index(path: str) -> bool:
     index, name, blob = _index_for(path), os.fsencode(os.path.basename(path)), b"blob %d\0%b" % (len(content), content)
     for digest in (hashlib.sha1(blob).digest(), hashlib.sha256(blob).digest()):
         at = 0
-        while at := index.find(digest, at) + 1:
-            flags_end = at + len(digest) + 1  # The hash is followed by two bytes of flags, and then by the path.
-            if index.startswith(_SHORTENED_NAMES) or index[flags_end : index.find(0, flags_end + 2)].endswith(name):
+        for _ in range(_MAX_COPIES):
+            if not (at := index.find(digest, at) + 1):
+                break
+            # The hash is followed by two bytes of flags, perhaps by two more, and then by the path.
+            entry = index[at + len(digest) + 1 : at + len(digest) + _MAX_PATH]
+            if index.startswith(_SHORTENED_NAMES) or entry[: entry.find(0, 2)].endswith(name):
                 return True
     return False

@@ -40,6 +40,7 @@ FILE_FACTS = {
     "new_checkout": "Bool",
     "tracked": "Bool",
     "private": "Bool",
+    "git_part": "String",
     "git_keys": "Set<String>",
 }
 """What tells one deed from another. A Bool is true or absent. A schema that lacks these does not get them."""

@@ -43,9 +43,10 @@ def of_symlink(layout: Layout, target: str, path: str) -> list[Access]:
     return [*((operation.unreported(), aim) for operation in asked), (link, path)]
 
 
-def of_link(layout: Layout, source: str, path: str) -> list[Access]:
-    """The source can be read and written under its new name."""
-    return [*_reading(layout, source, path), (CREATE.unreported(), source), (CREATE, path)]
+def of_link(layout: Layout, source: str, path: str, mode: int) -> list[Access]:
+    """The source can be read and written under its new name. If it is a symbolic link, so is the new name."""
+    making = SYMLINK if stat.S_ISLNK(mode) else CREATE
+    return [*_reading(layout, source, path), (CREATE.unreported(), source), (making, path)]
 
 
 def beneath(parent: int, name: str | bytes) -> Iterator[tuple[str, int]]:

@@ -5,21 +5,20 @@ whatever is not known, or has been forgotten, is left out.
 """
 
 import os
-import re
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from enforcer.sandbox.operations import Access, Operation
 from ingest.git_index import is_env_file, is_in_index
+from ingest.git_parts import git_directory_of, git_part
 from ingest.paths import ancestors
 
 _MAX_REMEMBERED = 200_000
 _WRITING_NANOSECONDS = 2_000_000_000
 """A change to a file this soon after the run opened it for writing is taken to be the run's own."""
-_GIT_DIRECTORY = re.compile(r"\.git(?=/|\Z)")
 
 
 class Facts:
@@ -32,18 +31,14 @@ class Facts:
         self._written: dict[str, int] = {}
         """When the run last wrote each `.env` file whose content it could already know."""
 
-    def git_directory_of(self, path: str) -> str | None:
-        """The outermost directory on `path` whose name is, or ends in, `.git`; but for the workspace and above."""
-        start = len(self._workspace) + 1 if path.startswith(f"{self._workspace}/") else 0
-        return path[: found.end()] if ".git" in path and (found := _GIT_DIRECTORY.search(path, start)) else None
-
     def inputs(self, operation: Operation, path: str, process: Callable[[], Hashable]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
         if is_env_file(path) and not operation.creates and self._is_tracked(path):
             inputs["tracked"] = True
         if operation.action == "fs:read":
             return inputs
-        whole = self.git_directory_of(path) or path
+        is_ordinary = git_part(path, self._workspace) in (None, "other")
+        whole = path if is_ordinary else git_directory_of(path, self._workspace)
         if whole in self._makers or (operation.creates and whole == path):
             inputs["created"] = True
         if self._checkouts and not self._checkouts.isdisjoint(ancestors(path)):
@@ -69,14 +64,15 @@ class Facts:
             if len(self._written) < _MAX_REMEMBERED:
                 self._written[path] = time.time_ns()
 
-    def note_done(self, accesses: Iterable[Access], process: Callable[[], Hashable]) -> None:
+    def note_done(self, accesses: Sequence[Access], process: Callable[[], Hashable]) -> None:
         makers = self._makers
+        # An exchange is two renames at once, so all the old names go before any new one comes.
+        moved = {operation.source: makers.pop(operation.source, None) for operation, _ in accesses if operation.source}
         for operation, path in accesses:
             if operation.action in ("fs:delete", "fs:move"):
                 self._checkouts.discard(path)
             if operation.source:
-                maker = makers.pop(operation.source, None)
-                if maker is None:
+                if (maker := moved[operation.source]) is None:
                     makers.pop(path, None)
                 elif operation.creates:
                     makers[path] = maker

@@ -5,9 +5,9 @@ The layout comes first: what it gives freely raises no request, and what it refu
 
 import errno
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, Protocol
+from typing import Any, Literal, NoReturn, Protocol
 
 from msgspec import Struct
 
@@ -78,7 +78,7 @@ class Judge:
         self._layout, self._home, self._tool = layout, project.home, tool
         self._workspace = project.workspace + "/"
         self._links, self._facts = project.links, project.facts
-        self._git = git_settings.GitSettings(layout, project.facts, project.git)
+        self._git = git_settings.GitSettings(layout, project.workspace, project.facts, project.git)
 
     def located(self, field: str, path: str) -> dict[str, Any]:
         """The inputs that say where a file is, and which tool is asking."""
@@ -93,6 +93,8 @@ class Judge:
         inputs = self.located("path", path)
         inputs["operation"], inputs["program_path"] = operation.name, spelt(caller.program(), self._home)
         inputs |= facts
+        if ".git" in path and operation.action != "fs:read" and (part := self._git.part(operation, path)):
+            inputs["git_part"] = part
         output = {"result": operation.result} if operation.result else None
         return Step(operation.action, inputs, output, operation.is_admitted or "real_path" in facts)
 
@@ -117,8 +119,9 @@ class Judge:
                 steps.append(self._step(caller, operation, path, facts))
         return steps
 
-    def is_git_setting(self, path: str) -> bool:
-        return git_settings.is_setting(path) and bool(self._layout.zone(path).decided & CHANGE)
+    def git_setting(self, path: str) -> Literal["config", "pointer"] | None:
+        """Which kind `path` is, if it is one whose content is judged."""
+        return self._git.setting(path)
 
     def with_git_keys(self, accesses: list[Access], path: str, content: bytes) -> list[Access]:
         """`accesses`, which give the setting at `path` this content, with the keys that they change."""
@@ -193,17 +196,30 @@ class Judge:
         """For an open to write that was `settle`d, and has changed nothing yet."""
         self._facts.note_written(self._facts.known_env_files(accesses))
 
-    def replace_git_setting(self, caller: Caller, accesses: list[Access], source: Name, destination: Name) -> bool:
-        """Makes a rename onto one of Git's settings, and returns True. For any other, it does nothing."""
-        if not self.is_git_setting(destination.path):
-            return False
-        if (content := read_regular(source.name, git_settings.MAX_BYTES, source.parent)) is None:
-            return False
+    def rename(
+        self, caller: Caller, accesses: list[Access], source: Name, destination: Name, plainly: Callable[[], object]
+    ) -> None:
+        """Asks, and then renames `plainly`; unless that would give Git a setting which someone may have open."""
+        is_setting = self.git_setting(destination.path)
+        content = read_regular(source.name, git_settings.MAX_BYTES, source.parent) if is_setting else None
+        if content is None:
+            with self.permit(caller, self._with_moved_pointers(accesses)):
+                plainly()
+            return
         mode = os.stat(source.name, dir_fd=source.parent).st_mode
         with self.permit(caller, self.with_git_keys(accesses, destination.path, content)):
             git_settings.put_in_place(destination.parent, os.path.basename(destination.path), content, mode)
             os.unlink(source.name, dir_fd=source.parent)
-        return True
+
+    def _with_moved_pointers(self, accesses: list[Access]) -> list[Access]:
+        """A `.git` file that moves with its folder was judged when it was written, so nobody has it open."""
+        described = []
+        for operation, path in accesses:
+            old = operation.source
+            is_pointer = old and old.endswith("/.git") and self.git_setting(old) == self.git_setting(path) == "pointer"
+            content = read_regular(old, git_settings.MAX_BYTES) if old and is_pointer else None
+            described += self.with_git_keys([(operation, path)], path, content) if content else [(operation, path)]
+        return described
 
 
 def _denial(step: Step, answer: Answer) -> Denied:

@@ -9,6 +9,7 @@ from enforcer.config.locating import CONFIG, POLICY
 from enforcer.git import git
 from enforcer.sandbox.grants import too_wide
 from enforcer.sandbox.installations import outermost
+from ingest.git_index import read_regular
 from ingest.paths import passes_through, spelt, within
 
 _TEMPLATE = ".config/git/template"
@@ -31,15 +32,16 @@ def _path_from(*arguments: str) -> str:
     return os.path.realpath(found) if (found := git(*arguments)) else ""
 
 
-def _leads_back(top: str) -> bool:
-    """Whether the Git directory is really this work tree's. An agent may have written a `.git` that names another's."""
-    if os.path.isdir(dot_git := f"{top}/.git") and not os.path.islink(dot_git):
-        return not os.path.lexists(f"{dot_git}/commondir")
+def _leads_back(top: str, directory: str) -> bool:
+    """Whether `directory` is really this work tree's. An agent may have written a `.git` that names another's."""
+    if os.path.isdir(dot_git := f"{top}/.git"):
+        return directory == dot_git
     own = _path_from("rev-parse", "--git-dir")
     if within(own, top):
         return False
-    if (record := Path(own, "gitdir")).is_file():
-        return os.path.realpath(os.path.join(own, os.fsdecode(record.read_bytes()).strip())) == dot_git
+    if own != directory:
+        record = read_regular(f"{own}/gitdir", 4096) if os.path.dirname(own) == f"{directory}/worktrees" else None
+        return bool(record) and os.path.realpath(os.path.join(own, os.fsdecode(record or b"").strip())) == dot_git
     return bool(named := git("config", "--local", "core.worktree")) and os.path.realpath(f"{own}/{named}") == top
 
 
@@ -48,7 +50,7 @@ def _problem(top: str, directory: str, outside: list[str], home: str) -> str | N
         return f"{wide} {too_wide(wide, 'governed', home)}"
     if ".git/" not in f"{directory}/":
         return f"the name of {directory} does not end in .git, so the pack `git` would not guard it"
-    return None if _leads_back(top) else f"{directory} does not name {top} as its work tree"
+    return None if _leads_back(top, directory) else f"{directory} does not name {top} as its work tree"
 
 
 def _ignore_file(home: str, writable: list[str]) -> str | None:
@@ -80,12 +82,15 @@ def _environment(ignore_file: str | None, template: str | None) -> dict[str, str
     return env | ({"GIT_CONFIG_PARAMETERS": " ".join(quoted)} if quoted else {})
 
 
-def _settings(top: str, workspace: str) -> list[str]:
-    hooks = git("config", "--path", "core.hooksPath")
-    listed = git("config", "--local", "-z", "--path", "--get-regexp", r"^include(if\..*)?\.path$").split("\0")
-    directory = _path_from("rev-parse", "--git-common-dir")
+def _settings(top: str, directory: str, workspace: str) -> list[str]:
+    """The config is read as a file, since an agent can damage a repository so that Git does not find it."""
+    config = "config", "--file", f"{directory}/config", "--includes", "--path"
+    hooks = git(*config, "core.hooksPath") or git("config", "--path", "core.hooksPath")
+    listed = git(*config, "-z", "--get-regexp", r"^include(if\..*)?\.path$").split("\0")
     paths = [os.path.join(directory, entry.partition("\n")[2]) for entry in listed if entry]
-    paths += [os.path.join(top, hooks)] if hooks else []
+    lines = git("worktree", "list", "--porcelain").splitlines()
+    trees = [top, *(line.removeprefix("worktree ") for line in lines if line.startswith("worktree "))]
+    paths += [os.path.join(tree, hooks) for tree in trees if hooks]
     # Husky's hooks, in `.husky/_`, only start the scripts beside that folder.
     real = (os.path.realpath(path.removesuffix("/_")) for path in paths)
     return sorted({path for path in real if path != workspace and (within(path, workspace) or within(path, directory))})
@@ -99,8 +104,8 @@ def find_repository(home: str, workspace: str, agent_home: str) -> Repository:
     reads = [ignore_file] if ignore_file else []
     env = _environment(ignore_file, template if has_template and not top else None)
     if not (top and within(workspace, top)):
-        return Repository(reads=reads, env=env)
-    settings = _settings(top, workspace)
+        return Repository([], None, _settings(workspace, f"{workspace}/.git", workspace), reads, env)
+    settings = _settings(top, directory, workspace)
     if not (outside := outermost([tree for tree in (top, directory) if not within(tree, workspace)])):
         return Repository([], None, settings, reads, env)
     if problem := _problem(top, directory, outside, home):

@@ -65,9 +65,13 @@ def on_place(use: Use, place: Place, machine: Machine, is_admitted: bool = False
     """The request on the real path, after an admitted copy for each other name."""
     action, operation = _OPERATIONS[use]
     inputs = {"operation": operation, **facts, **machine.facts(action, place.real)}
-    real = machine.located("path", place.real)
+
+    def located(path: str) -> dict[str, Any]:
+        return machine.located("path", path) | machine.git_inputs(action, path)
+
+    real = located(place.real)
     names = dict.fromkeys([*place.others, *(machine.links.names(action, place.real) if machine.links else ())])
-    copies = (machine.located("path", name) | inputs | {"real_path": real["path"]} for name in names)
+    copies = (located(name) | inputs | {"real_path": real["path"]} for name in names)
     return [
         *(Effect(action, copy, shares_status="any", is_admitted=True) for copy in copies),
         Effect(action, real | inputs, shares_status="any", is_admitted=is_admitted),

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct, structs
 
 from ingest.git_index import is_env_file, is_in_index
+from ingest.git_parts import git_part
 from ingest.links import RecentLinks, WatchedLinks
 from ingest.paths import as_text, is_public, links_to, name_through, spelt
 from ingest.tools.call import NotUnderstood
@@ -40,6 +41,13 @@ class Machine(Struct, frozen=True):
 
     def with_links(self, recent: RecentLinks, cwd: str | None) -> "Machine":
         return structs.replace(self, links=recent.around(cwd, self.workspace, self.home)) if cwd else self
+
+    def git_inputs(self, action: str, path: str) -> dict[str, str]:
+        part = None if action == "fs:read" else git_part(path, self.workspace, self.names_in)
+        return {"git_part": part} if part else {}
+
+    def names_in(self, directory: str) -> list[str]:
+        return [name for name, _ in self.entries(directory)]
 
     def facts(self, action: str, path: str) -> dict[str, bool]:
         """The inputs `tracked` and `private`, where they hold for this real path."""

@@ -87,6 +87,15 @@ def test_a_budget_counts_real_deletions_only(each_mode):
     assert sorted(path.name for path in box.workspace.iterdir()) == ["3", "4", "5", "d", "way"]
 
 
+def test_an_exchange_does_not_make_an_old_file_pass_for_scratch(box):
+    box.policy(PERMIT_ALL + 'forbid () when { deletes("*") };')
+    kept = box.write("old/f", "kept").parent.with_name("mine") / "f"
+    box.python(
+        f"{PRELUDE}; os.mkdir('mine'); open('mine/f', 'w'); exchange('mine', 'old'); os.unlink('mine/f')", status=1
+    )
+    assert kept.read_text() == "kept"
+
+
 def test_git_goes_on_working_once_the_budget_is_spent(box):
     box.policy(PERMIT_ALL + BUDGET)
     box.env |= {f"GIT_{role}_{part}": "a" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}

@@ -17,7 +17,7 @@ ATTEMPTS = {
     "config": "git config core.fsmonitor x",
     "moved git": "mv .git aside",
     "redirected git": "echo /tmp > .git/commondir",
-    "nested git": "mkdir -p sub/.git && echo > sub/.git/config",
+    "nested git": "mkdir -p sub/.git/hooks && echo > sub/.git/hooks/pre-commit",
     "settings": "mkdir -p d && echo > d/settings.json && mv d .claude",
     "own config": "echo >> box.toml",
     "nested policy": "mkdir -p sub && echo > sub/policy.dw",

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from enforcer.sandbox import accesses, places
 from enforcer.sandbox import operations as op
@@ -154,7 +155,7 @@ class Files:
         _require_regular(source)
         self._require_vacant(caller, place, op.CREATE)
         self._judge.refuse_if_pinned(caller, op.OVERWRITE, source.path)
-        with self._judge.permit(caller, accesses.of_link(self._layout, source.path, place.path)):
+        with self._judge.permit(caller, accesses.of_link(self._layout, source.path, place.path, source.found.st_mode)):
             os.link(source.name, place.name, src_dir_fd=source.parent, dst_dir_fd=place.parent, follow_symlinks=False)
 
     def _rename(self, caller: Caller, source: Place, place: Place) -> None:
@@ -172,6 +173,5 @@ class Files:
         self._require_no_twin(caller, place, op.MOVE)
         contents = accesses.beneath(source.parent, source.name)
         asked = [*accesses.of_move(self._layout, source.path, place.path, moved, replaced, contents)]
-        if not self._judge.replace_git_setting(caller, asked, source, place):
-            with self._judge.permit(caller, asked):
-                os.rename(source.name, place.name, src_dir_fd=source.parent, dst_dir_fd=place.parent)
+        plainly = partial(os.rename, source.name, place.name, src_dir_fd=source.parent, dst_dir_fd=place.parent)
+        self._judge.rename(caller, asked, source, place, plainly)

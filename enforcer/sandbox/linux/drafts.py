@@ -1,7 +1,7 @@
-"""Git writes a pointer, such as a linked worktree's `.git`, in place, so its content is not known at the open.
+"""Git writes a pointer, such as a linked worktree's `.git`, in place, and other programs so make a new config.
 
-Git is therefore given a file in memory. Once it has closed that, and before any other call is answered, the content is
-judged and put in place.
+The content is then not known at the open, so the writer is given a file in memory. Once it has closed that, and before
+any other call is answered, the content is judged and put in place.
 """
 
 import fcntl
@@ -52,10 +52,12 @@ class _Draft(Struct):
 
     def publish(self) -> None:
         folder, name = os.path.split(self.path)
-        content = os.pread(self.content, git_settings.MAX_BYTES, 0)
         if os.readlink(own(self.parent)) != folder:  # It has been moved or removed since.
             return
+        content = os.pread(self.content, git_settings.MAX_BYTES + 1, 0)
         operation = OVERWRITE if os.path.lexists(self.path) else CREATE
+        if len(content) > git_settings.MAX_BYTES:
+            self.judge.refuse(self, operation, self.path, f"It is over the limit of {git_settings.MAX_BYTES:,} bytes")
         with self.judge.permit(self, self.judge.with_git_keys([(operation, self.path)], self.path, content)):
             git_settings.put_in_place(self.parent, name, content, self.mode)
 
@@ -66,11 +68,15 @@ class Drafts:
         self.open: list[_Draft] = []
 
     def takes(self, call: "Call", path: str, flags: int) -> bool:
-        """Any other open of a pointer is an ordinary one, which has no `git_keys`."""
-        is_rewrite = flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC) == os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        if not (is_rewrite and git_settings.is_pointer(path) and len(self.open) < _MAX_OPEN):
+        """Git's rewriting of a pointer, and anyone's making of a config. Any other open has no `git_keys`."""
+        if ".git" not in path or flags & os.O_ACCMODE != os.O_WRONLY or len(self.open) >= _MAX_OPEN:
             return False
-        return os.path.basename(call.program()) == "git" and bool(call.sandbox.layout.zone(path).decided)
+        match call.sandbox.judge.git_setting(path):
+            case "pointer":
+                return bool(flags & os.O_TRUNC) and os.path.basename(call.program()) == "git"
+            case "config":
+                return not os.path.lexists(path)
+        return False
 
     def begin(self, call: "Call", place: "Slot", mode: int) -> int:
         """Returns the descriptor for the caller."""
@@ -90,7 +96,7 @@ class Drafts:
                 draft.publish()
             except Denied as denial:
                 self._denied(denial, draft.pid, None)
-            except Held:  # Git has gone on, so there is nobody to wait for the answer.
+            except Held:  # The writer has gone on, so there is nobody to wait for the answer.
                 self._waits.forget(_NO_CALLER)
             except OSError:  # Its outcome has the error.
                 pass

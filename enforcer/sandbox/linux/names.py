@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from functools import partial
 
 from enforcer.sandbox import accesses
 from enforcer.sandbox.linux.call import Call
@@ -74,12 +75,12 @@ def _require_one_mount(one: int, other: int) -> None:
 
 def make_link(call: Call, source: Found, path: bytes) -> None:
     place = _vacant(call, path)
-    if not source.path or stat.S_ISDIR(os.fstat(source.descriptor).st_mode):
+    if not source.path or stat.S_ISDIR(mode := os.fstat(source.descriptor).st_mode):
         raise error(errno.EPERM if source.path else errno.ENOENT)
     _require_one_mount(source.descriptor, place.parent)
     call.sandbox.judge.refuse_if_pinned(call, CREATE, place.path)
     call.sandbox.judge.refuse_if_pinned(call, OVERWRITE, source.path)
-    with call.sandbox.judge.permit(call, accesses.of_link(call.sandbox.layout, source.path, place.path)):
+    with call.sandbox.judge.permit(call, accesses.of_link(call.sandbox.layout, source.path, place.path, mode)):
         syscall("linkat", AT_FDCWD, own(source.descriptor).encode(), place.parent, place.name, AT_SYMLINK_FOLLOW)
     call.succeed()
 
@@ -109,10 +110,10 @@ def rename(call: Call, old: bytes, new: bytes, flags: int) -> None:
     for end in (source, destination):
         call.sandbox.judge.refuse_if_pinned(call, MOVE, end.path)
     asked = [*_moving(call, source, destination, replaced)]
+    plainly = partial(syscall, "renameat2", source.parent, source.name, destination.parent, destination.name, flags)
     if flags == _EXCHANGE:
-        asked += _moving(call, destination, source, moved)
-    elif call.sandbox.judge.replace_git_setting(call, asked, source, destination):
-        return call.succeed()
-    with call.sandbox.judge.permit(call, asked):
-        syscall("renameat2", source.parent, source.name, destination.parent, destination.name, flags)
+        with call.sandbox.judge.permit(call, [*asked, *_moving(call, destination, source, moved)]):
+            plainly()
+    else:
+        call.sandbox.judge.rename(call, asked, source, destination, plainly)
     return call.succeed()

@@ -19,6 +19,12 @@ ORDINARY = {
     "worktree": "git worktree add -q wt -b wt && git -C wt commit -q --allow-empty -m w && git worktree remove wt",
     "add a submodule": f"{LOCAL} submodule add -q /tmp/t second && git commit -qm second",
     "submodule": f"git submodule deinit -q -f lib && {LOCAL} submodule update -q --init && git -C lib status -s",
+    "odd names": f"git branch fix/a.git && {LOCAL} submodule add -q /tmp/t src/hooks && git -C lib branch feat/objects",
+    "recursive": f"git commit -qm hooks && {LOCAL} clone -q --recurse-submodules . all && rm -rf all",
+    "in a worktree": f"git worktree add -q w2 && {LOCAL} -C w2 submodule update -q --init",
+    "moves": "git worktree add -q w3 && git worktree move w3 w4 && rm -rf w4 && git worktree prune && git mv lib lib2",
+    "drop": "git commit -qm moved && git commit -q --allow-empty -m x && GIT_SEQUENCE_EDITOR='sed -i s/pick/drop/' git rebase -qi HEAD~1",
+    "copied": "git init -q one && cp -r one two && git -C two status -s && rm -rf one two",
     "gc": "git gc -q --prune=now && git repack -qad && git pack-refs --all && git fsck --no-progress",
     "stale lock": "touch .git/index.lock && rm .git/index.lock",
     "sparse": "git sparse-checkout set src && git sparse-checkout disable",
@@ -34,6 +40,7 @@ def test_ordinary_work_raises_no_denial(project):
     with_a_submodule(project)
     project.init()
     assert project.attempts(ORDINARY) == {name: [] for name in ORDINARY}
+    assert project.denials() == []
     assert project.shell("git rev-parse --abbrev-ref main@{u}").stdout == "origin/main\n"
 
 
@@ -57,7 +64,7 @@ def test_no_setting_that_runs_a_program_can_be_made(project):
         "unreadable": ("echo '[' > c; mv c .git/config", "git/location"),
         "linked": ("ln .git/config mine", "git/config"),
         "in a clone": ("git clone -q -c core.fsmonitor=./x . cloned", "git/config"),
-        "in a folder": ("mkdir d; echo > d/config; mkdir e; mv d e/.git", "git/history", "git/location"),
+        "in a folder": ("mkdir d; echo > d/config; mkdir e; mv d e/.git", "git/config", "git/location"),
         "pointer": ("mkdir p; echo 'gitdir: ../.git' > p/.git", "git/config"),
         "pointer moved in": ("mkdir q; echo gitdir: ~/evil.git > g; mv g q/.git", "git/config"),
         "commondir": ("echo ~/evil.git > .git/commondir", "git/config"),
@@ -67,15 +74,42 @@ def test_no_setting_that_runs_a_program_can_be_made(project):
         "bare repository's hook": ("echo x > vendor.git/hooks/post-receive", "git/hooks"),
         "link for a repository": ("ln -s ~/evil.git other.git", "git/disguise"),
         "link in a repository": ("ln -s ~/evil.git .git/modules/x", "git/disguise"),
-        "repository among refs": ("mkdir .git/modules/lib/refs/objects", "git/disguise"),
+        "repository among refs": ("cd .git/modules/lib/refs; echo x > config; mkdir objects", "git/hooks"),
+        "hooks first": ("cd .git/modules; mkdir -p m/hooks; echo x > m/hooks/pre-push; mkdir m/objects", "git/hooks"),
+        "moved in whole": ("mkdir -p k/hooks k/objects; echo x > k/hooks/pre-push; mv k .git/modules", "git/hooks"),
+        "hard link of a link": ("ln -s ~/evil.git l; ln -P l .git/FETCH_HEAD", "git/disguise"),
+        "pointer by /proc": ("mkdir r; echo gitdir: /proc/self/cwd$PWD/.git > h; mv h r/.git", "git/config"),
+        "long pointer": ("mkdir s; echo gitdir: $(printf 'a/%.0s' {1..200000}) > i; mv i s/.git", "git/config"),
+        "another commondir": ("echo $PWD/vendor.git > j; mv j .git/commondir", "git/config"),
+        "remote by /proc": ("git remote set-url origin /proc/self/cwd/way", "git/config"),
+        "remote named as a path": (
+            "git config remote.$HOME/evil.git.url a:b; git config remote.pushDefault ~/evil.git",
+            "git/config",
+        ),
+        "remote inside .git": ("mkdir -p .git/x/.git; git remote set-url origin $PWD/.git/x", "git/config"),
+        "remote as a file": ("mkdir .git/remotes; echo URL: x > .git/remotes/up", "git/hooks"),
+        "another work tree": ("mkdir w; git -C lib config core.worktree ../../../w", "git/config"),
         "unnamed repository": ("mkdir plain; echo 'ref: refs/heads/x' > plain/HEAD", "git/disguise"),
         "moved away": ("mv .git aside", "git/location"),
-        "named, and then swapped": ("git init -q n; git remote add n ./n; mv n m", "git/history", "git/location"),
+        "named, and then swapped": ("git init -q n; git remote add n $PWD/n; mv n m", "git/history", "git/location"),
     }
     config = (project.workspace / ".git/config").read_text()
     found = project.attempts({name: line for name, (line, *_) in attempts.items()})
     assert {name: rules for name, rules in found.items() if not (rules and {*rules} <= {*attempts[name][1:]})} == {}
-    assert (project.workspace / ".git/config").read_text().partition('[remote "n"]')[0] == config
+    assert (project.workspace / ".git/config").read_text().partition('[remote "/')[0] == config
+
+
+def test_a_submodule_is_guarded_whatever_its_name(project):
+    project.shell(f"git clone -q --bare . vendor.git && {LOCAL} submodule add -q $PWD/vendor.git docs/refs/api")
+    project.init()
+    line = "cd .git/modules/docs; mkdir objects; git -C ../../../docs/refs/api config core.pager x"
+    assert project.attempts({"config": line}) == {"config": ["git/config"]}
+
+
+def test_init_finds_the_hooks_of_a_repository_that_an_agent_has_damaged(project):
+    project.shell("git config core.hooksPath .githooks; git config core.bare true; echo > .git/HEAD")
+    project.init()
+    assert project.attempts({"hook": "mkdir .githooks"}) == {"hook": ["git_settings"]}
 
 
 def test_git_cannot_write_a_pointer_that_leads_out_of_sight(project):
@@ -127,7 +161,12 @@ def test_git_works_in_a_linked_worktree_a_subfolder_and_a_submodule(project):
 def test_a_pointer_to_another_repository_gets_nothing_granted(project):
     folder = project.write("../other/.git", f"gitdir: {project.workspace}/.git\n").parent
     assert "does not name" in project.init(cwd=folder).stderr
-    assert "governed" not in tomllib.loads((folder / "box.toml").read_text())["agent"]["filesystem"]
+    project.shell(
+        "git init -q ../victim; git worktree add -q ../linked; echo ~/victim/.git > .git/worktrees/linked/commondir"
+    )
+    assert "does not name" in project.init(cwd=project.home / "linked").stderr
+    for config in (folder / "box.toml", project.home / "linked/box.toml"):
+        assert "governed" not in tomllib.loads(config.read_text())["agent"]["filesystem"]
 
 
 def test_a_new_repository_ignores_what_the_operator_does_and_the_sandboxs_own_files(project):

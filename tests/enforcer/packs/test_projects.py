@@ -25,6 +25,7 @@ def test_env_files_are_kept_unless_git_has_them_or_they_are_a_dependencys(projec
             "echo D=4 >> .env.test && sed -i s/D/E/ .env.test && git commit -qam edited": [],
             "cp .env.test .env.test.tmp.1.a && mv .env.test.tmp.1.a .env.test && cat .env.example": [],
             "mkdir -p node_modules/a && cd node_modules && echo > a/.env && cat a/.env && mv a b && rm -r b": [],
+            "mkdir a && sed -i.bak s/E/F/ .env.test && cp .env.test a && mv a b && git add -A && echo > .env.d.ts": [],
             "cat .env.local": ["env/read"],
             "cat api/.env": ["env/read"],
             "cat conf/api.vars": ["env/read"],
@@ -69,6 +70,8 @@ def test_git_may_check_out_instructions_and_nothing_may_change_settings(project)
             "echo x > .claude/skills/a/SKILL.md": kept,
             "echo x > .claude/settings.local.json": kept,
             "git checkout -q hooked -- .claude/settings.json": kept,
+            "git clone -q . .opencode": kept,
+            "git worktree add -q .pi -b pi": kept,
             "echo x > shared/mcp.json": kept,
             "ln -s node_modules/a/.claude .codex": kept,
             "echo x > src/box.toml": ["sandbox/settings"],
@@ -78,7 +81,10 @@ def test_git_may_check_out_instructions_and_nothing_may_change_settings(project)
 
 
 def test_a_workspace_may_lie_in_a_harnesss_folder_or_in_a_git_directory(project):
-    folder = project.write("../.codex/worktrees/all.git/main/a").parent
+    folder = project.write("../.codex/worktrees/all.git/.env.tools/app.git/a").parent
     project.init(cwd=folder)
-    lines = {"work": "echo x > b && ln -s b c && rm a b c", "settings": "mkdir .codex && echo > .codex/config.toml"}
+    lines = {
+        "work": "mkdir hooks && echo x > config && ln -s config hooks/c && rm -r a config hooks",
+        "settings": "mkdir .codex && echo > .codex/config.toml",
+    }
     assert project.attempts(lines, cwd=folder) == {"work": [], "settings": ["harness/settings"]}
