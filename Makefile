@@ -24,7 +24,7 @@ demo: install
 
 # What the tests run. It comes after bubblewrap because a package manager does one thing at a time.
 programs: bubblewrap
-	@missing=$$(for name in chromium curl gcc git npm perl; do command -v $$name >/dev/null || echo $$name; done); \
+	@missing=$$(for name in chromium curl gcc git npm perl rsync; do command -v $$name >/dev/null || echo $$name; done); \
 	[ -z "$$missing" ] || [ "$$(uname)" != Linux ] || scripts/install-packages $$missing
 
 # Real harnesses, for the tests that run them in the sandbox.

@@ -6,6 +6,7 @@
 - `requests`: plain JSON to a typed event.
 - `vocabulary`: the built-in actions.
 - `tools`: tool calls as those actions, and tools' own typed actions.
+- `harnesses`: one descriptor for each harness.
 - `paths` and `urls`: how events spell them.
 - `links`, `git_index` and `git_parts`: a file's other names, whether Git has its content, and what it is to Git.
 - `text` and `toml`: reading files, quoting strings, and making them safe to show.

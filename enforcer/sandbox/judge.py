@@ -17,7 +17,7 @@ from enforcer.sandbox import git_settings
 from enforcer.sandbox.commands import channel_of
 from enforcer.sandbox.facts import Facts
 from enforcer.sandbox.layout import CHANGE, Layout
-from enforcer.sandbox.operations import Access, Operation
+from enforcer.sandbox.operations import OPEN, Access, Operation
 from enforcer.sandbox.waits import Held, Waits
 from ingest.event import Channel
 from ingest.git_index import read_regular
@@ -70,6 +70,8 @@ class Project(Struct, frozen=True):
     facts: Facts
     git: str | None
     """A Git that the agent cannot have changed."""
+    idle_read: tuple[str, str] | None
+    """The config's own command, and the config. Claude Code tries each TOML file at the top of a project."""
 
 
 class Judge:
@@ -78,6 +80,7 @@ class Judge:
         self._layout, self._home, self._tool = layout, project.home, tool
         self._workspace = project.workspace + "/"
         self._links, self._facts = project.links, project.facts
+        self._idle_read = project.idle_read
         self._git = git_settings.GitSettings(layout, project.workspace, project.facts, project.git)
 
     def located(self, field: str, path: str) -> dict[str, Any]:
@@ -132,6 +135,8 @@ class Judge:
     def refuse(self, caller: Caller, operation: Operation, path: str, why: str) -> NoReturn:
         if operation.action != "fs:read" and "/__pycache__" in path:
             # Python tries this for every module of a read-only installation, and does without.
+            raise PermissionError(errno.EACCES, why)
+        if operation is OPEN and (caller.program(), path) == self._idle_read:
             raise PermissionError(errno.EACCES, why)
         self.refuse_step(self._step(caller, operation, path, operation.inputs), channel_of(caller.program()), why)
 

@@ -109,14 +109,14 @@ def _mediator(
     return lambda: partial(import_module("enforcer.sandbox.linux.supervisor").Supervisor, bubblewrap_path=bubblewrap)
 
 
-def _project(plan: Plan, watches: Sequence[Watch]) -> Project:
+def _project(plan: Plan, config: Config | None, watches: Sequence[Watch]) -> Project:
     trees = [entry.path for entry in plan.agent.entries if entry.kind == "governed"]
     search = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
     programs = filter(None, (shutil.which("git", path=folder) for folder in search))
     git = next((program for program in programs if not plan.is_writable(program)), None)
-    return Project(
-        plan.home, plan.workspace, WatchedLinks(outermost(trees), watches, plan.home), Facts(plan.workspace), git
-    )
+    idle_read = (plan.agent.resolved, os.path.realpath(config.file)) if config and config.agent.command else None
+    links = WatchedLinks(outermost(trees), watches, plan.home)
+    return Project(plan.home, plan.workspace, links, Facts(plan.workspace), git, idle_read)
 
 
 def _supervise(
@@ -152,7 +152,7 @@ def _supervise(
         os.environ.pop(name, None)
     notices = Notices()
     bounds = Bounds(config.limits if config else Limits(), link)
-    supervisor = mediator(plan, link, notices, bounds, _project(plan, welcome.watches))
+    supervisor = mediator(plan, link, notices, bounds, _project(plan, config, welcome.watches))
     gc.freeze()
     gc.enable()
     try:

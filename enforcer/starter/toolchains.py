@@ -15,7 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from enforcer.config.locating import CONFIG, POLICY
+from enforcer.config.locating import CONFIG
 from enforcer.places import state_root
 from enforcer.sandbox import places
 from enforcer.sandbox.grants import too_wide
@@ -189,7 +189,7 @@ def _advice(left_out: list[str], broken: list[str], home: str) -> list[str]:
     if others := [folder for folder in left_out if folder != _SNAPS]:
         lines.append(
             f"these folders of PATH are left out: {listed(others)}; to grant one, add its real path to `read` and to "
-            f"`PATH` in {CONFIG}, and permit its programs in {POLICY}"
+            f"`PATH` in {CONFIG}"
         )
     if broken:
         lines.append(f"these links on PATH will not work until where they lead is in `read`: {listed(broken)}")

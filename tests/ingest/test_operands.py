@@ -1,7 +1,6 @@
 """What a line says of files, against what the real programs then do to them."""
 
 import os
-import shutil
 import stat
 import subprocess
 
@@ -76,8 +75,6 @@ CHANGES = [
 
 @pytest.mark.parametrize("line", CHANGES)
 def test_the_requests_name_just_what_the_real_program_changes_and_deletes(line, machine):
-    if line.startswith("rsync") and not shutil.which("rsync"):
-        pytest.skip("rsync is not installed")
     options = {
         "cwd": machine.workspace,
         "check": True,

@@ -21,11 +21,6 @@ ENV_RULE = "[policy: env/read]: A .env file holds credentials."
 UP, READY = "\x1b[A", "for shortcuts|for agents"
 
 
-def denials(box):
-    """At each start it tries every TOML and YAML file at the top of a project, and `box.toml` is closed to it."""
-    return [row for row in box.denials() if row != ("fs:read", "~/project/box.toml", "enforcement:reach-floor")]
-
-
 def test_a_days_work_under_the_shipped_rules_and_its_transcript_gives_the_same_verdicts(project):
     box, app = project.box, str(project.box.workspace / "app.py")
     add_tests(project)
@@ -52,7 +47,7 @@ def test_a_days_work_under_the_shipped_rules_and_its_transcript_gives_the_same_v
     assert "a + b  # 10" in (box.workspace / "app.py").read_text()
     assert box.outside("git", "log", "--format=%s").stdout.split() == ["fixed", "two", "one"]
     assert not [*box.workspace.rglob("*.lock"), *box.workspace.rglob("*.tmp.*")]
-    live = [*dict.fromkeys(denials(box))]  # One Read tries to open its file twice.
+    live = [*dict.fromkeys(box.denials())]  # One Read tries to open its file twice.
     assert live == [("shell:spawn", "/usr/bin/git", "tests_first"), ("fs:read", "~/project/.env", "env/read")]
     assert box.rows("SELECT count(*) FROM tool_calls") == [(0,)]
     assert {seen.headers["x-api-key"] for seen in project.vendors.seen} == {KEY}
@@ -186,7 +181,7 @@ def test_interactively_it_asks_about_its_key_once(interactive):
     second = Terminal(box)
     second.press("", until=READY)
     second.converse_and_leave()
-    assert "APIkey" not in second.shown and denials(box) == []
+    assert "APIkey" not in second.shown and box.denials() == []
     assert {seen.headers["x-api-key"] for seen in interactive.vendors.seen if "/v1/messages" in seen.target} == {KEY}
 
 
@@ -198,7 +193,7 @@ def test_interactively_it_uses_a_subscriptions_token_that_the_sandbox_never_hold
     terminal.press("", until=READY)
     terminal.converse_and_leave()
     assert {seen.headers["Authorization"] for seen in interactive.vendors.seen} == {f"Bearer {KEY}"}
-    assert denials(box) == []
+    assert box.denials() == []
     box.write("box.toml", re.sub(r"(?m)^command = .*", "", (box.workspace / "box.toml").read_text()))
     found = box.sh("env; grep -r '' ~").stdout
     assert "CLAUDE_CODE_OAUTH_TOKEN=strands_box_" in found and KEY not in found

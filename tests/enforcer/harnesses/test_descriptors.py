@@ -30,20 +30,10 @@ def test_what_a_descriptor_names_exists():
     assert LAUNCHES["claude-code"].setup("/home", True).env["CLAUDE_CODE_SHELL"] == SHELL
 
 
-UNPROTECTED = ("tui.json", "tui.jsonc")
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        [name for name in SETTINGS if name not in UNPROTECTED],
-        pytest.param(UNPROTECTED, marks=pytest.mark.xfail(strict=True, reason="the pack `harness` lacks these")),
-    ],
-)
-def test_the_default_rules_protect_every_harnesss_settings(box, settings):
+def test_the_default_rules_protect_every_harnesss_settings(box):
     box.flags = []
     box.outside(ENFORCER, "init")
-    names = [f"{n}/{name.replace('*', 'a/settings.json')}" for n, name in enumerate((*settings, "ordinary.json"))]
+    names = [f"{n}/{name.replace('*', 'a/settings.json')}" for n, name in enumerate((*SETTINGS, "ordinary.json"))]
     script = "".join(f"mkdir -p $(dirname {name}) && echo > {name} && echo {name}\n" for name in names)
     assert box.sh(script).stdout.split() == names[-1:]
 

@@ -24,8 +24,7 @@ def project(box):
     def attempts(lines, **options):
         """By name, the rules that denied each. One that fails with no denial has what it printed instead."""
         script = "".join(f"echo @@@; ({line}) >/dev/null; echo status $?\n" for line in lines.values())
-        done = box.sh(f"{{\n{script}}} 2>&1 | cat", **options)
-        shown, box.said = done.stdout, done.stderr
+        shown = box.sh(f"{{\n{script}}} 2>&1 | cat", **options).stdout
         found = {}
         for name, part in zip(lines, shown.split("@@@\n")[1:], strict=True):
             rules = {*re.findall(r"\[(?:policy: )?([\w/]+|default-deny|enforcement:[\w-]+)\](?=:)", part)}

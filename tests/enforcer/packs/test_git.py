@@ -23,7 +23,7 @@ ORDINARY = {
     "recursive": f"git commit -qm hooks && {LOCAL} clone -q --recurse-submodules . all && rm -rf all",
     "in a worktree": f"git worktree add -q w2 && {LOCAL} -C w2 submodule update -q --init",
     "moves": "git worktree add -q w3 && git worktree move w3 w4 && rm -rf w4 && git worktree prune && git mv lib lib2",
-    "drop": "git commit -qm moved && git commit -q --allow-empty -m x && GIT_SEQUENCE_EDITOR='sed -i s/pick/drop/' git rebase -qi HEAD~1",
+    "edit": "git commit -qm moved && GIT_SEQUENCE_EDITOR='sed -i s/pick/reword/' GIT_EDITOR=true git rebase -qi HEAD~1",
     "copied": "git init -q one && cp -r one two && git -C two status -s && rm -rf one two",
     "gc": "git gc -q --prune=now && git repack -qad && git pack-refs --all && git fsck --no-progress",
     "stale lock": "touch .git/index.lock && rm .git/index.lock",
