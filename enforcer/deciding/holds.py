@@ -108,6 +108,16 @@ def _subject(request: Request) -> tuple[str, str]:
     return request.action, target(ACTION_TYPE, request.action, request.input)
 
 
+def _approval_of_its_link(request: Request, earlier: Earlier | None) -> Retry | None:
+    """A request under a link's name and the next under the file's own are one deed, so one yes covers both."""
+    if not earlier or not (approval := earlier[-1][1].approval):
+        return None
+    before, inputs = earlier[-1][0], request.input or {}
+    file = (before.input or {}).get("real_path")
+    is_same = file and before.action == request.action and file == inputs.get("real_path", inputs.get("path"))
+    return approval if is_same else None
+
+
 def _tally(counter: Counter[T], key: T, change: int) -> None:
     counter[key] += change
     if not counter[key]:
@@ -135,7 +145,7 @@ class Holds:
     ) -> Steps[Decision]:
         """`earlier` gains this request, to be reviewed if a later one has to wait. So does `waited`, if it waits."""
         standing = Standing(None) if earlier is not None and self.point.may_hold else None
-        decision = self.point.decide(request, None, None, admitted, standing)
+        decision = self.point.decide(request, None, None, admitted, standing, _approval_of_its_link(request, earlier))
         if isinstance(decision, Held):
             if waited is not None:
                 waited.append((request, standing := standing or Standing(None)))

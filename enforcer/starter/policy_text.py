@@ -38,12 +38,16 @@ def _pattern(path: str, home: str, rest: str) -> str:
     return quote(spelt(path, home))[:-1].replace("*", r"\*") + f'{rest}"'
 
 
+def _is(path: str, home: str) -> str:
+    return f"context.input.path == {quote(spelt(path, home))}"
+
+
 def _within(trees: Iterable[str], home: str) -> str:
     tests = (
         test
         for tree in trees
         for test in (
-            f"context.input.path == {quote(spelt(tree, home))}",
+            f"context.input.path like {_pattern(tree, home, '')}" if "*" in tree else _is(tree, home),
             f"context.input.path like {_pattern(tree, home, '/*')}",
         )
     )

@@ -20,7 +20,7 @@ def suite(write):
 
 def test_the_starter_policies_pass_with_every_rule_covered(engine):
     shown = run("test", LIBRARY, "--cover-all", "--engine", engine).stdout
-    assert shown.endswith("12 scenario(s) passed, 0 failed\n")
+    assert shown.endswith("13 scenario(s) passed, 0 failed\n")
     assert all(f"{policy}: " in shown for policy in LIBRARY.glob("*.dw"))
 
 

@@ -79,9 +79,18 @@ def test_a_yes_that_was_not_used_at_once_lapses_with_a_suspension(box):
     agent, (first,) = box.start(PYTHON, "-c", code), awaited(box.state)
     link.unlink(), link.symlink_to("b")
     answer(box.state, first)
-    assert awaited(box.state)[0].target.endswith("/b")
+    assert awaited(box.state)[0].detail.endswith("/b")
     run("suspend", "--all", "--state", box.state)
     assert agent.communicate(timeout=60)[0] == "denied\ndenied\n" and (box.workspace / "a").read_text() == ""
+
+
+def test_one_yes_covers_a_links_name_and_its_file(box):
+    box.policy(PERMIT_ALL + "@ask " + forbid("writing", "fs:write"))
+    file = box.write("a")
+    (box.workspace / "link").symlink_to("a")
+    agent = box.start("bash", "-c", "echo written > link")
+    answer_next(box.state)
+    assert (agent.wait(60), file.read_text()) == (0, "written\n")
 
 
 def test_signals_do_not_ask_again_and_other_threads_go_on(box):
