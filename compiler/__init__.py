@@ -19,7 +19,7 @@ from msgspec import Struct, structs
 
 from compiler import binding, check_providers, lints, macros, scope, tree
 from compiler.action_schema import parse_action_schema
-from compiler.check_box import check_box
+from compiler.check_box import check_box, check_ids
 from compiler.check_cedar import CedarChecker, whole_context_reads
 from compiler.check_names import check_names
 from compiler.check_temporal import check_leaves
@@ -101,11 +101,14 @@ def compile_policy(
         for rule in rules:
             check_manners(rule, report)
         if can_validate:
-            staging.check(rules, report)
+            # The packs' own tests check them against the built-in schemas, and a run would wait for that.
+            own = [rule for rule in rules if rule.span.source is not full.packs]
+            staging.check(own if sources.policy_schema is None and sources.event_schema is None else rules, report)
             _check_context_reads(rules, report)
             if sources.policy_schema is None or vocabulary.extends_built_in(full.policy_schema.text):
-                check_box(rules, home, report)
-            for rule in rules if portable else ():
+                check_ids(rules, report)
+                check_box(own, home, report)
+            for rule in own if portable else ():
                 lints.check_portable(rule, schema, full.event_schema is _BUILT_IN_EVENTS, report)
             for node in additions if portable else ():
                 lints.refuse_macro(node, report)

@@ -92,12 +92,16 @@ def _check_caps(rules: list[tree.Rule], report: Report) -> None:
             report.warn("cap-as-permit", message, rule.span, help)
 
 
-def check_box(rules: list[tree.Rule], home: str, report: Report) -> None:
+def check_ids(rules: list[tree.Rule], report: Report) -> None:
     ids: dict[str, tree.Annotation] = {}
     for rule in rules:
         if (id_ := rule.annotation("id")) and (first := ids.setdefault(id_.value, id_)) is not id_:
             message = f"policy gives one @id to more than one rule: `{id_.value}` is also on line {first.span.line}"
             report.error("duplicate-id", message, id_.span)
+
+
+def check_box(rules: list[tree.Rule], home: str, report: Report) -> None:
+    for rule in rules:
         _check_rule(rule, report)
         _check_tool_permit(rule, report)
         for spelling in spellings(rule):

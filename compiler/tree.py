@@ -4,6 +4,7 @@ Macros substitute trees, so a child may be any node until `macros` has run and `
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from msgspec import Struct, structs
@@ -265,6 +266,16 @@ def children(node: Node) -> list[Node]:
 
 def walk(root: Node) -> Iterator[Node]:
     """`root` and all that is in it, in source order."""
+    return iter(_nodes_of(root)) if isinstance(root, Rule) else _walk(root)
+
+
+@lru_cache(32)
+def _nodes_of(rule: Rule) -> tuple[Node, ...]:
+    """Every check goes through every rule."""
+    return tuple(_walk(rule))
+
+
+def _walk(root: Node) -> Iterator[Node]:
     pending = [root]
     while pending:
         node = pending.pop()

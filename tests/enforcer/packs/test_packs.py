@@ -38,6 +38,12 @@ def test_a_policy_is_never_used_without_the_packs_of_the_config_beside_it(write)
     assert "1 of 1 rule(s)" in run("test", "--cover-all", write("policy.test.toml", steps)).stdout
 
 
+def test_a_copy_of_a_rule_that_is_still_in_force_is_refused(write):
+    policy = configured(write, 'packs = ["sandbox"]')
+    policy.write_text(run("packs", "sandbox").stdout)
+    assert "`sandbox/settings` is also on line" in run("check", policy, status=2).stdout
+
+
 @pytest.mark.parametrize("rule", packs.rules_in("".join(map(packs.text_of, packs.names()))))
 def test_one_rule_can_be_switched_off(write, rule):
     policy = configured(write, f"packs = {json.dumps(packs.names())}\ndisabled_rules = [{json.dumps(rule)}]")
