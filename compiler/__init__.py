@@ -5,7 +5,7 @@
 1. Parse: `action_schema`, `event_schema`, `providers`, and `parse_policy` with `parse_temporal`, which make a `tree`.
 2. Expand `macros`, with the default `library`, and check `binding`. An error up to here is a *load error*, and there
    is no program.
-3. Validate: the `check_*` modules, `manners` and `lints`. An error here is a *finding*: the program can be replayed.
+3. Validate: the `check_*` modules, `modes` and `lints`. An error here is a *finding*: the program can be replayed.
    `staging` puts off what depends on a tool's schema until that comes.
 4. `lower` to a `rules.program.Program`.
 
@@ -21,13 +21,13 @@ from compiler import binding, check_providers, lints, macros, scope, tree
 from compiler.action_schema import parse_action_schema
 from compiler.check_box import check_box, check_ids
 from compiler.check_cedar import CedarChecker, whole_context_reads
+from compiler.check_modes import check_modes
 from compiler.check_names import check_names
 from compiler.check_temporal import check_leaves
 from compiler.diagnostics import MAX_REPORTED, Diagnostic, Report, Source, TooManyErrors
 from compiler.event_schema import DEFAULT_EVENT_SCHEMA, parse_event_schema
 from compiler.library import DEFAULT_LIBRARY
 from compiler.lower import lower
-from compiler.manners import check_manners
 from compiler.parse_policy import parse_policy
 from compiler.providers import BUILT_IN, Providers, parse_providers
 from compiler.staging import Staging
@@ -99,7 +99,7 @@ def compile_policy(
     )
     with suppress(TooManyErrors):
         for rule in rules:
-            check_manners(rule, report)
+            check_modes(rule, report)
         if can_validate:
             # The packs' own tests check them against the built-in schemas, and a run would wait for that.
             own = [rule for rule in rules if rule.span.source is not full.packs]

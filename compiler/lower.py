@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Iterator
 
 from compiler import tree
+from compiler.check_modes import manner_of
 from compiler.check_providers import output_type
 from compiler.check_temporal import reads_verdict
-from compiler.manners import manner_of
 from compiler.providers import Providers
 from compiler.scope import admitted_actions
 from compiler.tree import Node, name_of, seconds_of

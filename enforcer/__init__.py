@@ -4,20 +4,27 @@
 - `Client` asks a running `enforcer serve`. It needs only the standard library.
 - `connect` and `query` read the logs, for an analyst.
 
-The first two give a `Decision`, and `enforcer.strands.Intervention` takes either. The rest of the package is internal:
+The first two give a `Decision`, and `enforcer.strands.Intervention` takes either.
 
-- `cli` declares the command. `commands`, `replaying`, `starter`, `doctor` and `demo` do its work.
-- `server` is `serve`. It shares `deciding` with `Engine`. `run` speaks `attachment` to it over a `link`, and
-  `operating` gives it `orders`.
-- `sandbox`, `gateway`, `mcp`, `hooks` and `protect` enforce, as `config` tells them.
+The rest of the package is internal. It is in layers, and each imports only those before it:
+
+0. `base`: public types, paths and messages
+1. `config`: `box.toml` and its packs; `http`: HTTP with no policy in it
+2. `ipc`: the messages to `serve`, and its clients
+3. `decision`: the decision service, which `serve` and `Engine` share
+4. `tokenise`: tokens in place of sensitive values
+5. `mcp` and `hooks`: the enforcement points for tool calls
+6. `gateway` and `sandbox`: those for the network, and for files and programs
+7. `server`: the `serve` process
+8. `cli`: the command
 """
 
 TYPE_CHECKING = False  # Not imported from `typing`, since every run of the command starts here.
 if TYPE_CHECKING:
     from enforcer.analysis import connect, query
-    from enforcer.answers import Decision, EnforcerError, LogError, OutcomeError, PolicyError
-    from enforcer.client import Client
-    from enforcer.engine import Engine
+    from enforcer.base.types import Decision, EnforcerError, LogError, OutcomeError, PolicyError
+    from enforcer.decision.engine import Engine
+    from enforcer.ipc.client import Client
 
 __all__ = [
     "Client",
@@ -38,7 +45,6 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'enforcer' has no attribute {name!r}")
         from importlib import import_module
 
-        module = {"Client": "client", "Engine": "engine", "connect": "analysis", "query": "analysis"}.get(
-            name, "answers"
-        )
+        modules = {"Client": "ipc.client", "Engine": "decision.engine", "connect": "analysis", "query": "analysis"}
+        module = modules.get(name, "base.types")
         return getattr(import_module(f"enforcer.{module}"), name)

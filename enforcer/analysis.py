@@ -7,8 +7,8 @@ from typing import Any
 
 import duckdb
 
-from enforcer.answers import LogError
-from enforcer.config.locating import locate
+from enforcer.base.types import LogError
+from enforcer.config.location import locate
 from ingest.errors import InputError, StateError
 from ingest.log import store, union
 from ingest.log.views import CREATE_VIEWS

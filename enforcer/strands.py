@@ -13,12 +13,12 @@ from weakref import WeakKeyDictionary
 from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.interventions import Deny, InterventionHandler, Proceed, Transform
 
-from enforcer.client import Client
-from enforcer.sandbox.places import DENIALS
+from enforcer.ipc.client import Client
+from enforcer.sandbox.plan.places import DENIALS
 from ingest.harnesses.strands import HARNESS
 
 if TYPE_CHECKING:
-    from enforcer.engine import Engine
+    from enforcer.decision.engine import Engine
 
 
 # These can be given any name, so they are known by where they come from.

@@ -33,7 +33,7 @@ class Retry(Struct, frozen=True):
 
     of: str
     """The id of the request that was first held. It is empty for a second request that one yes covers."""
-    lifted: frozenset[str] = frozenset()
+    approved_rules: frozenset[str] = frozenset()
     """The ids of the `@ask` rules that a person said yes to."""
     approver: str | None = None
     """Who answered, yes or no."""

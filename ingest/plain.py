@@ -97,7 +97,7 @@ class Readers:
     def __init__(self, schema: Schema, lenient: bool) -> None:
         self._schema = schema
         self._keep: Callable[[Any], Value | None] = untyped if lenient else lambda _: None
-        self._patience = sys.maxsize if lenient else MAX_PROBLEMS
+        self._most_problems = sys.maxsize if lenient else MAX_PROBLEMS
         self._attributes: dict[str, tuple[Reader, Reader]] = {}
 
     def of(self, expected: Type, where: str) -> Reader:
@@ -160,7 +160,7 @@ class Readers:
         def read(data: Any, problems: list[Mismatch]) -> "Value | None":
             if not isinstance(data, _SEQUENCES):
                 return self._misfit(data, where, expected, problems)
-            items = takewhile(lambda _: len(problems) <= self._patience, data)
+            items = takewhile(lambda _: len(problems) <= self._most_problems, data)
             return set_of(value for item in items if (value := read_item(item, problems)) is not None)
 
         return read
@@ -213,7 +213,7 @@ class Readers:
                     value = self._keep(item)
                 if value is not None:
                     record[name] = value
-                elif len(problems) <= self._patience:
+                elif len(problems) <= self._most_problems:
                     del record[name]
                 else:
                     return None
@@ -247,7 +247,7 @@ class Readers:
             problems += (
                 Mismatch(found.kind, f"in `entities[{index}]`, {found.message}") for found in own[:MAX_PROBLEMS]
             )
-            if len(problems) > self._patience:
+            if len(problems) > self._most_problems:
                 break
         if not problems:
             problems += islice(entity_data_mismatches(entities, self._schema), MAX_PROBLEMS)

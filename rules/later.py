@@ -71,7 +71,7 @@ class Later:
         results = self._monitor.evaluator.evaluate(structs.replace(event, time=time), decision.provided or {})
         if results == decision.results:
             return decision
-        return self._monitor.combine(results, decision.provided, decision.admitted, decision.lifted)
+        return self._monitor.combine(results, decision.provided, decision.admitted, decision.approved_rules)
 
     def seconds_until_changed(self, event: Event, decision: Decision) -> int | None:
         """After how long the same request would get the other verdict if nothing else happened, if that can be said."""
@@ -97,8 +97,8 @@ class Later:
             return None
         return changed
 
-    def settled(self, event: Event, kin: Collection[Entity]) -> dict[str, bool]:
-        """The truths, before `event` is committed, of the conditions that it, or events of `kin` like it, could change.
+    def settled(self, event: Event, related_actions: Collection[Entity]) -> dict[str, bool]:
+        """The truths, before `event` is committed, of the conditions that it, or related events, could change.
 
         A budget that has admitted a request must not stop it half way for having counted it, or its neighbours.
         """
@@ -108,7 +108,11 @@ class Later:
             return any(
                 isinstance(literal, p.Previous)
                 or (isinstance(literal, p.Since) and not literal.negated)  # Any event at all changes these two.
-                or (isinstance(literal, p.Happened) and literal.action in kin and _may_match(clause, event, is_budget))
+                or (
+                    isinstance(literal, p.Happened)
+                    and literal.action in related_actions
+                    and _may_match(clause, event, is_budget)
+                )
                 for clause in clauses
                 for literal in clause.body
             )
@@ -128,4 +132,4 @@ class Later:
         env = Environment(event, World(event.entities, self._program.schema.actions), decision.provided or {}, holds)
         rules = self._rules_on(event.action)
         results = tuple(found for at, rule in rules for found in judge(at, rule.condition, env))
-        return self._monitor.combine(results, None, decision.admitted, decision.lifted)
+        return self._monitor.combine(results, None, decision.admitted, decision.approved_rules)

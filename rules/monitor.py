@@ -54,11 +54,11 @@ class Decision(Struct, frozen=True, eq=False):
     provided: Record | None = None
     admitted: bool = False
     """Whether an earlier verdict has admitted the request: it needs no `permit`, but a `forbid` applies."""
-    lifted: frozenset[str] = frozenset()
+    approved_rules: frozenset[str] = frozenset()
     """The ids of the `@ask` rules that a person has lifted for it."""
     results: Results | None = None
     """What the rules came to, if they could be evaluated."""
-    spared: "Decision | None" = None
+    shadow_denial: "Decision | None" = None
     """If the request was only observed, the denial that it would have had."""
 
 
@@ -67,7 +67,7 @@ def _fault(message: str, provided: Record | None = None) -> Decision:
 
 
 def _observed(denial: Decision) -> Decision:
-    return structs.replace(denial, verdict="allow", cause=OBSERVED, spared=denial)
+    return structs.replace(denial, verdict="allow", cause=OBSERVED, shadow_denial=denial)
 
 
 def _value(argument: Argument, event: Event) -> "Value | None":
@@ -151,12 +151,12 @@ class Monitor:
                 return _observed(fault) if self.program.observes else fault
         return self.combine(self._evaluate(event, provided), provided)
 
-    def amended(self, decision: Decision, admitted: bool, lifted: frozenset[str] = frozenset()) -> Decision:
-        """What `decision` becomes for a request that is `admitted`, or has some rules `lifted`."""
+    def amended(self, decision: Decision, admitted: bool, approved_rules: frozenset[str] = frozenset()) -> Decision:
+        """What `decision` becomes for a request that is `admitted`, or has some rules `approved_rules`."""
         if decision.results is None:
-            return structs.replace(decision, admitted=admitted, lifted=lifted)
-        if lifted or not admitted or decision.provided:
-            return self.combine(decision.results, decision.provided, admitted, lifted)
+            return structs.replace(decision, admitted=admitted, approved_rules=approved_rules)
+        if approved_rules or not admitted or decision.provided:
+            return self.combine(decision.results, decision.provided, admitted, approved_rules)
         if (found := self._admitted.get(decision.results)) is None:
             found = self.combine(decision.results, None, True)
             if len(self._admitted) < _MAX_REMEMBERED:
@@ -168,7 +168,7 @@ class Monitor:
         results: Results,
         provided: Record | None = None,
         admitted: bool = False,
-        lifted: frozenset[str] = frozenset(),
+        approved_rules: frozenset[str] = frozenset(),
     ) -> Decision:
         """A request is held only if nothing else would deny it, and is observed only if it would else be allowed."""
         rules = self.program.rules
@@ -176,15 +176,17 @@ class Monitor:
         failures = sorted((result for result in results if isinstance(result, Failure)), key=lambda found: found.rule)
         errors = tuple(f"error while evaluating policy `{rules[found.rule].id}`: {found.message}" for found in failures)
         permits = tuple(index for index in hold if rules[index].effect == "permit")
-        forbids = [i for i in hold if i not in permits and not (rules[i].manner == "ask" and rules[i].id in lifted)]
+        forbids = [
+            i for i in hold if i not in permits and not (rules[i].mode == "ask" and rules[i].id in approved_rules)
+        ]
         broken = [found.rule for found in failures if rules[found.rule].effect == "forbid" and not self._skip_errors]
 
         def made(verdict: Verdict, cause: str, determining: Iterable[int]) -> Decision:
-            return Decision(verdict, cause, tuple(determining), errors, provided, admitted, lifted, results)
+            return Decision(verdict, cause, tuple(determining), errors, provided, admitted, approved_rules, results)
 
         def denial(counts: Callable[[int], bool]) -> Decision | None:
             forbidding, faulty = [*filter(counts, forbids)], [*filter(counts, broken)]
-            if any(rules[index].manner not in ("ask", "delay") for index in forbidding):
+            if any(rules[index].mode not in ("ask", "delay") for index in forbidding):
                 return made("deny", "forbidden", forbidding)
             if faulty:
                 return made("deny", "internal_fault", faulty)
@@ -192,8 +194,8 @@ class Monitor:
                 return made("deny", "no_match", ())
             return made("deny", HELD, forbidding) if forbidding else None
 
-        if not self.program.observes and (enforced := denial(lambda index: rules[index].manner != "observe")):
+        if not self.program.observes and (enforced := denial(lambda index: rules[index].mode != "observe")):
             return enforced
-        if spared := denial(lambda _: True):
-            return _observed(spared)
+        if shadow_denial := denial(lambda _: True):
+            return _observed(shadow_denial)
         return made("allow", "permitted" if permits else "admitted", permits)

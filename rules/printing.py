@@ -149,7 +149,7 @@ def _paragraphs(program: p.Program) -> Iterator[str]:
         for term in rule.condition.operands:
             body.append(expression(term) if isinstance(term, t.Holds) else f"cedar({expression(term)})")
         lines = [f"% {quote(rule.id)[1:-1]}" + (f": {quote(rule.description)}" if rule.description else "")]
-        lines[0] += f" @{rule.manner}" * bool(rule.manner) + f"({interval(rule.patience)})" * bool(rule.patience)
+        lines[0] += f" @{rule.mode}" * bool(rule.mode) + f"({interval(rule.timeout)})" * bool(rule.timeout)
         lines.append(_clause(f"{rule.effect}({index})", body))
         yield "\n".join(lines + [line for leaf in t.leaves(rule.condition) for line in clauses(leaf)])
 

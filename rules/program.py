@@ -135,8 +135,8 @@ class Clause(Struct, frozen=True):
         return tuple(map(Var, range(self.arity)))
 
 
-Manner: TypeAlias = OneOf["ask", "delay", "observe"]
-MANNERS: tuple[Manner, ...] = ("ask", "delay", "observe")
+RuleMode: TypeAlias = OneOf["ask", "delay", "observe"]
+RULE_MODES: tuple[RuleMode, ...] = ("ask", "delay", "observe")
 
 
 class Rule(Struct, frozen=True):
@@ -147,9 +147,9 @@ class Rule(Struct, frozen=True):
     id: str
     description: str | None
     calls: tuple[int, ...]
-    manner: Manner | None = None
+    mode: RuleMode | None = None
     """What a `forbid` does in place of denying."""
-    patience: int = 0
+    timeout: int = 0
     """For how many seconds it may hold a request."""
 
 

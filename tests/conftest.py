@@ -4,11 +4,11 @@ from functools import partial
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.box")
+pytest.register_assert_rewrite("tests.helpers.support", "tests.helpers.box")
 
-from tests.box import Box  # noqa: E402
-from tests.hosts import Host, start_proxy  # noqa: E402
-from tests.support import Server  # noqa: E402
+from tests.helpers.box import Box  # noqa: E402
+from tests.helpers.hosts import Host, start_proxy  # noqa: E402
+from tests.helpers.support import Server  # noqa: E402
 
 collect_ignore = [] if sys.platform == "linux" else ["enforcer/sandbox"]
 

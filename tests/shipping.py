@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.box import Box
-from tests.support import ROOT
+from tests.helpers.box import Box
+from tests.helpers.support import ROOT
 
 _PROTECT = '[protect.p]\nfrom = ["a.example"]\ndetect = ["phone"]\nfields.NAME = "$.name"\n'
 

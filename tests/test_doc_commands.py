@@ -15,9 +15,9 @@ import pytest
 import yaml
 
 from enforcer.cli import main
-from tests import desk
-from tests.box import PERMIT_ALL
-from tests.support import ENFORCER, ROOT
+from tests.helpers import admin
+from tests.helpers.box import PERMIT_ALL
+from tests.helpers.support import ENFORCER, ROOT
 
 PAGES = {page.stem: page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 # CI itself runs these, or what they come to.
@@ -83,8 +83,8 @@ def test_a_reader_follows_the_pages(reader, pages):
 
     def approve():
         while not over.wait(0.1):
-            for request in desk.waiting(reader.state):
-                desk.answer(reader.state, request)
+            for request in admin.waiting(reader.state):
+                admin.answer(reader.state, request)
 
     (approver := threading.Thread(target=approve)).start()
     try:

@@ -9,7 +9,7 @@ import pytest
 import enforcer
 from compiler import Sources, compile_policy
 from compiler.diagnostics import Source
-from tests.support import HOME, ROOT, Server, cookbook_queries, post, read, run
+from tests.helpers.support import HOME, ROOT, Server, cookbook_queries, post, read, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,7 +29,7 @@ def test_a_policy_has_no_diagnostics(policy):
 
 
 def test_the_python_and_sql_examples_run(write, tmp_path, monkeypatch):
-    from enforcer.places import default_state
+    from enforcer.base.paths import default_state
 
     monkeypatch.chdir(ROOT)
     server = Server(write("p.dw", (ROOT / "examples" / "slack_budget.dw").read_text()), default_state()).ready()

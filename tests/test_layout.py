@@ -8,7 +8,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from tests.support import ROOT
+from tests.helpers.support import ROOT
 
 ORDER = ["ingest", "rules", "compiler", "traces", "enforcer"]
 
@@ -75,3 +75,45 @@ def test_a_wheel_would_have_every_file_of_the_packages():
     files = {path for name in ORDER for path in (ROOT / name).rglob("*") if path.is_file() and path.suffix != ".pyc"}
     data = {path for name in globs for pattern in globs[name] for path in (ROOT / name).glob(pattern)}
     assert files - data == {path for path in files if path.suffix == ".py" and path.with_name("__init__.py").exists()}
+
+
+LAYERS = [
+    ["base"],
+    ["config", "http"],
+    ["ipc"],
+    ["decision"],
+    ["tokenise"],
+    ["mcp", "hooks"],
+    ["gateway", "sandbox"],
+    ["server"],
+    ["analysis"],
+    ["cli", "commands", "replaying", "starter", "doctor", "demo"],
+    ["__init__", "__main__", "strands"],
+]
+PENDING = {("config", "tokenise"), ("mcp", "gateway")}
+
+
+def imports_between_parts():
+    """Each pair of parts of `enforcer` of which the first imports the second, at once or inside a function."""
+    for path, name in imports("enforcer"):
+        own, (package, _, rest) = path.relative_to(ROOT / "enforcer").parts[0].removesuffix(".py"), name.partition(".")
+        if package == "enforcer" and rest and (other := rest.partition(".")[0]) != own:
+            yield path, own, other
+
+
+def test_a_part_of_enforcer_imports_only_lower_layers():
+    level = {part: number for number, parts in enumerate(LAYERS) for part in parts}
+    found = [*imports_between_parts()]
+    assert {own for _, own, _ in found} <= level.keys()
+    assert {(own, other) for _, own, other in found if level[other] >= level[own]} - {
+        (own, other) for own in LAYERS[-2] for other in LAYERS[-2]
+    } == PENDING
+
+
+def test_a_sandbox_speaks_to_serve_only_by_messages():
+    used = {other for _, own, other in imports_between_parts() if own == "sandbox"}
+    assert used - {"decision"} <= {"base", "config", "ipc", "hooks"}
+
+
+def test_enforcer_has_few_loose_modules():
+    assert len([*(ROOT / "enforcer").glob("*.py")]) <= 5

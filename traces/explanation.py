@@ -208,8 +208,8 @@ class Explainer:
     def explain(self, event: Event, decision: Decision, with_lapse: bool = False) -> Explanation:
         is_judged = decision.cause not in ("refused", "invalid_request", "superseded")
         rules = [self._rule(index, event, decision) for index in decision.rules]
-        nearest = self._nearest(event, decision) if (decision.spared or decision).cause == "no_match" else []
+        nearest = self._nearest(event, decision) if (decision.shadow_denial or decision).cause == "no_match" else []
         lapse = Later(self._monitor).seconds_until_changed(event, decision) if with_lapse and is_judged else None
         verdict, retry = (decision.verdict, decision.cause, decision.errors), event.recorded and event.recorded.retry
-        approval = sorted(decision.lifted), retry.approver if retry else None
+        approval = sorted(decision.approved_rules), retry.approver if retry else None
         return Explanation(Sighting.of(event), *verdict, rules, nearest, lapse, *approval)

@@ -44,7 +44,7 @@ class Use(Struct):
     key: dict[str, str]
 
 
-class Standing(Struct):
+class Lease(Struct):
     sessions: list[Session]
     budgets: list[Use]
     suspended: list[str | None]
@@ -83,7 +83,7 @@ def _uses(connection: Connection, program: Program, now: int, last: int) -> list
     return uses
 
 
-def standing(state: Path, now: int, running: list[str]) -> Standing:
+def standing(state: Path, now: int, running: list[str]) -> Lease:
     """Under the policy that was loaded last."""
     with history(state) as connection:
         (versions, last), uses = logged_versions(connection), list[Use]()
@@ -92,4 +92,4 @@ def standing(state: Path, now: int, running: list[str]) -> Standing:
             ((latest,),) = connection.execute(f"SELECT time_ns FROM log WHERE seq = {last:d}").fetchall()
             uses = _uses(connection, compiled.program, max(now, latest), last)
         observes = bool(versions and versions[-1][2].observe)
-        return Standing(_sessions(connection, now, running), uses, [*controls.suspensions(connection)], observes)
+        return Lease(_sessions(connection, now, running), uses, [*controls.suspensions(connection)], observes)

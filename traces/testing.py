@@ -75,8 +75,8 @@ class _Run:
         except NotUnderstood as error:
             raise InputError(str(error)) from None
 
-    def _decided(self, event: Event, is_tool: bool, lifted: frozenset[str]) -> Decision:
-        decision = self._monitor.amended(self._monitor.decide(event), is_tool, lifted)
+    def _decided(self, event: Event, is_tool: bool, approved_rules: frozenset[str]) -> Decision:
+        decision = self._monitor.amended(self._monitor.decide(event), is_tool, approved_rules)
         self._monitor.commit(event, decision.verdict)
         return decision
 
@@ -89,7 +89,7 @@ class _Run:
         event = self._typed(lambda problems: builder.request(request, self._time, str(self._count), problems))
         decision = self._decided(event, is_tool, frozenset())
         if step.approved:
-            asking = frozenset(rules[index].id for index in decision.rules if rules[index].manner == "ask")
+            asking = frozenset(rules[index].id for index in decision.rules if rules[index].mode == "ask")
             if decision.cause != HELD or not asking:
                 return "expected it to wait for a person", self._explainer.explain(event, decision).text()
             decision = self._decided(event, is_tool, asking)

@@ -77,7 +77,7 @@ class _Enforcer(click.Group):
         except Exception as error:
             if isinstance(error, OSError):  # Or else what could not be written would be tried again at the exit.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            from enforcer.failures import reported
+            from enforcer.base.failures import reported
 
             ctx.exit(1 if isinstance(error, BrokenPipeError) else reported(error))
 

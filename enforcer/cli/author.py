@@ -18,7 +18,7 @@ def check(policy: str, format_: str, portable: bool, **schemas: Any) -> None:
     POLICY is a file, or - for standard input. `validate` is another name for this command.
     """
     from enforcer.commands.checking import print_check
-    from enforcer.deciding.loading import PolicyFiles, compiled
+    from enforcer.decision.policy import PolicyFiles, compiled
 
     result = compiled(PolicyFiles(policy, **schemas).read(), portable, stage=False)
     print_check(result, as_json=format_ == "json")
@@ -32,7 +32,7 @@ def check(policy: str, format_: str, portable: bool, **schemas: Any) -> None:
 def compile_(policy: str, cost: bool, **schemas: Any) -> None:
     """Print the Datalog program of a policy."""
     from enforcer.commands.checking import cost_table, warn_of_findings
-    from enforcer.deciding.loading import PolicyFiles, compiled, runnable
+    from enforcer.decision.policy import PolicyFiles, compiled, runnable
     from rules.printing import program_text
 
     result = compiled(PolicyFiles(policy, **schemas).read())
@@ -48,7 +48,7 @@ def packs(names: tuple[str, ...]) -> None:
 
     A config takes them with `packs = ["git", "env"]`, and leaves a rule out with `disabled_rules = ["git/history"]`.
     """
-    from enforcer import packs
+    from enforcer.config import packs
 
     for name in names:
         if name not in packs.names():
@@ -162,7 +162,7 @@ def import_(files: tuple[str, ...], state: str | None, config: str | None, **nam
     messages, Box records, Dogwood traces, or enforcer's JSON Lines. Live rules never see an import.
     """
     from enforcer.commands import authoring
-    from enforcer.config.locating import locate
+    from enforcer.config.location import locate
     from enforcer.replaying.options import ReplayOptions
 
     given = ReplayOptions(**named)

@@ -77,7 +77,7 @@ def hook() -> None:
 def _hook_command(harness: str) -> Callable[[str | None, str | None], None]:
     def decide(state: str | None, config: str | None) -> None:
         try:
-            from enforcer.config.locating import locate
+            from enforcer.config.location import locate
             from enforcer.hooks import client
 
             status = client.main(harness, str(locate(state, config)[0]), "")
@@ -102,10 +102,10 @@ _settings = click.option("--settings", metavar="FILE", help="The file to edit.  
 @_settings
 def install(harness: str, state: str | None, config: str | None, settings: str | None) -> None:
     """Add the hook to a harness's settings, and try it."""
-    from enforcer.config.locating import locate
-    from enforcer.hooks import installing
+    from enforcer.config.location import locate
+    from enforcer.hooks import installation
 
-    installing.install(harness, installing.settings_file(harness, settings), locate(state, config)[0], os.getcwd())
+    installation.install(harness, installation.settings_file(harness, settings), locate(state, config)[0], os.getcwd())
 
 
 @hook.command()
@@ -113,6 +113,6 @@ def install(harness: str, state: str | None, config: str | None, settings: str |
 @_settings
 def uninstall(harness: str, settings: str | None) -> None:
     """Take the hook out again."""
-    from enforcer.hooks import installing
+    from enforcer.hooks import installation
 
-    installing.uninstall(harness, installing.settings_file(harness, settings))
+    installation.uninstall(harness, installation.settings_file(harness, settings))

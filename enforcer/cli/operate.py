@@ -53,8 +53,8 @@ def serve(
 
     It answers on the Unix socket serve.sock in the state directory. SIGHUP loads the policy again.
     """
-    from enforcer.config.locating import chosen_config, locate
-    from enforcer.deciding.loading import PolicyFiles
+    from enforcer.config.location import chosen_config, locate
+    from enforcer.decision.policy import PolicyFiles
     from enforcer.server import main
 
     directory, configured = locate(state, config)
@@ -119,7 +119,8 @@ def profile(
 
     They are Seatbelt profiles, or mounts and Landlock rules.
     """
-    from enforcer.sandbox import places, running
+    from enforcer.sandbox import running
+    from enforcer.sandbox.plan import places
 
     running.print_profiles(
         state, config, {"policy": policy} if policy else {}, arguments, platform or places.PLATFORM, only
@@ -143,7 +144,7 @@ def profile(
 @_mediation
 def init(autonomy: str | None, harness: str | None, hosts: tuple[str, ...], force: bool, mediation: str | None) -> None:
     """Write a config and a policy for this directory's project."""
-    from enforcer.sandbox.places import is_brokered
+    from enforcer.sandbox.plan.places import is_brokered
     from enforcer.starter import write_starter
 
     autonomy = autonomy or ("network" if hosts else "run")
@@ -157,7 +158,7 @@ def init(autonomy: str | None, harness: str | None, hosts: tuple[str, ...], forc
 def doctor(mediation: str | None) -> None:
     """Try each boundary of a scratch sandbox, and report what held."""
     from enforcer.doctor import examine
-    from enforcer.sandbox.places import is_brokered
+    from enforcer.sandbox.plan.places import is_brokered
 
     raise click.exceptions.Exit(0 if examine(is_brokered(mediation)) else 1)
 

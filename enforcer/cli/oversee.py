@@ -28,13 +28,13 @@ _note = click.option(
 
 
 def _place(state: str | None, config: str | None) -> Path:
-    from enforcer.config.locating import locate
+    from enforcer.config.location import locate
 
     return locate(state, config)[0]
 
 
 def _name(by: str | None) -> str:
-    from enforcer.operating import user_name
+    from enforcer.ipc.admin_client import user_name
 
     return by or user_name()
 
@@ -58,12 +58,12 @@ def _answering(name: str, help_: str) -> click.Command:
     @_by
     @_note
     def command(requests: tuple[str, ...], state: str | None, config: str | None, by: str | None, note: str) -> None:
-        from enforcer import orders
+        from enforcer.base.failures import reported
         from enforcer.commands import approving
-        from enforcer.failures import reported
+        from enforcer.ipc import admin_requests
         from ingest.errors import InputError
 
-        kind, status = orders.Approve if name == "approve" else orders.Deny, 0
+        kind, status = admin_requests.Approve if name == "approve" else admin_requests.Deny, 0
         for request in requests:
             try:
                 status = max(
@@ -101,15 +101,15 @@ def _suspending(name: str, help_: str) -> click.Command:
     @_by
     @_note
     def command(session: str | None, every: bool, by: str | None, note: str, **place: Any) -> None:
-        from enforcer import operating, orders
-        from enforcer.saying import say
+        from enforcer.base.logging import say
+        from enforcer.ipc import admin_client, admin_requests
 
         if every == (session is not None):
             raise click.UsageError("name a SESSION, as `enforcer status` lists them, or give --all")
-        state, kind = _place(**place), orders.Suspend if name == "suspend" else orders.Resume
-        operating.carry_out(state, kind(_name(by), session, every, note))
+        state, kind = _place(**place), admin_requests.Suspend if name == "suspend" else admin_requests.Resume
+        admin_client.carry_out(state, kind(_name(by), session, every, note))
         say(f"{'all sessions are' if every else f'the session {session} is'} {name.removesuffix('e')}ed")
-        if session is not None and name == "suspend" and not operating.knows(state, session):
+        if session is not None and name == "suspend" and not admin_client.knows(state, session):
             say("warning: no session of that name has asked yet; `enforcer status` lists them")
 
     return command
@@ -125,7 +125,7 @@ resume = _suspending("resume", "End a suspension.")
 @options.state
 def prune(before: str, force: bool, state: str | None, config: str | None) -> None:
     """Remove old events for good."""
-    from enforcer import operating, orders
+    from enforcer.ipc import admin_client, admin_requests
     from ingest.text import printable
     from ingest.times import moment
 
@@ -135,5 +135,5 @@ def prune(before: str, force: bool, state: str | None, config: str | None) -> No
         raise click.BadParameter(
             "that is in the future, so everything would go; give 0s to mean that", param_hint="--before"
         )
-    done = operating.carry_out(_place(state, config), orders.Prune(cut, force))
+    done = admin_client.carry_out(_place(state, config), admin_requests.Prune(cut, force))
     click.echo("\n".join(map(printable, done.split("\n"))))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, get_args
 
-from enforcer.places import state_root
+from enforcer.base.paths import state_root
 from enforcer.replaying.options import ReplayOptions, plan_of
 from enforcer.replaying.plan import Selection, chosen_histories, places_of
 from ingest.errors import InputError, did_you_mean

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from enforcer import orders
-from enforcer.operating import NotServing, give
-from enforcer.saying import say
+from enforcer.base.logging import say
+from enforcer.ipc import admin_requests
+from enforcer.ipc.admin_client import NotServing, give
 from ingest.errors import InputError
 from ingest.text import printable, shorten
 from ingest.times import duration_text
@@ -22,7 +22,7 @@ from ingest.times import duration_text
 _POLL_SECONDS = 0.5
 
 
-def _lines(request: orders.WaitingRequest) -> Iterator[str]:
+def _lines(request: admin_requests.WaitingRequest) -> Iterator[str]:
     number, left = request.request_id.partition("-")[0], duration_text(request.seconds_left)
     waits = "a person" if request.waits_for == "person" else "its rule to lapse"
     yield f"request {number}: {request.action} waits for {waits}, and is denied in {left}"
@@ -35,27 +35,27 @@ def _lines(request: orders.WaitingRequest) -> Iterator[str]:
     yield from (f"  > {line}" for line in request.detail.rstrip("\n").split("\n") if request.detail)
 
 
-def _show(request: orders.WaitingRequest) -> None:
+def _show(request: admin_requests.WaitingRequest) -> None:
     print("\n".join(map(printable, _lines(request))), flush=True)
 
 
-def _waiting(state: Path) -> list[orders.WaitingRequest]:
+def _waiting(state: Path) -> list[admin_requests.WaitingRequest]:
     with suppress(NotServing):
-        return give(state, orders.Approvals(), orders.Listing).waiting
+        return give(state, admin_requests.Approvals(), admin_requests.Listing).waiting
     return []
 
 
-def answer(state: Path, order: orders.Approve) -> bool:
+def answer(state: Path, order: admin_requests.Approve) -> bool:
     """Returns whether it went as the approver meant."""
-    ended, number = give(state, order, orders.Answered), order.request_id.partition("-")[0]
-    if isinstance(order, orders.Deny) or ended.verdict == "allow":
+    ended, number = give(state, order, admin_requests.Answered), order.request_id.partition("-")[0]
+    if isinstance(order, admin_requests.Deny) or ended.verdict == "allow":
         print(f"request {number} is {'allowed' if ended.verdict == 'allow' else 'denied'}", flush=True)
         return True
     print(printable(f"request {number} is approved, but {ended.reason}"), flush=True)
     return ended.is_waiting
 
 
-def _prompted(state: Path, request: orders.WaitingRequest) -> str | None:
+def _prompted(state: Path, request: admin_requests.WaitingRequest) -> str | None:
     """What the person typed, or None if the request has gone meanwhile. Nothing typed before it was shown counts."""
     _show(request)
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
@@ -82,9 +82,9 @@ def _attend(state: Path, approver: str) -> None:
                 if typed.lower() in ("s", "skip"):
                     skipped.add(request.request_id)
                 elif typed.lower() in ("y", "yes"):
-                    answer(state, orders.Approve(request.request_id, approver))
+                    answer(state, admin_requests.Approve(request.request_id, approver))
                 elif no := re.fullmatch(r"(?i:no?)\b[\s,.:;!-]*(.*)", typed.encode(errors="replace").decode()):
-                    answer(state, orders.Deny(request.request_id, approver, shorten(no[1], 990)))
+                    answer(state, admin_requests.Deny(request.request_id, approver, shorten(no[1], 990)))
                 else:
                     say("that was not understood; a yes is `y` or `yes` alone")
             except (InputError, NotServing) as error:

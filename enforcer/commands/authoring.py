@@ -11,10 +11,10 @@ from msgspec import structs
 
 from compiler import Sources
 from compiler.diagnostics import Source
-from enforcer.answers import PolicyError
-from enforcer.deciding.loading import PolicyFiles, compiled, read_source, runnable
-from enforcer.deciding.providers import BoundProviders
-from enforcer.packs import rules_in
+from enforcer.base.types import PolicyError
+from enforcer.config.packs import rules_in
+from enforcer.decision.policy import PolicyFiles, compiled, read_source, runnable
+from enforcer.decision.providers import BoundProviders
 from enforcer.replaying.command import replay
 from enforcer.replaying.options import ReplayOptions, plan_of
 from enforcer.replaying.plan import chosen_histories, home_of

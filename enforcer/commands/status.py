@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from enforcer import orders
-from enforcer.operating import NotServing, give
+from enforcer.ipc import admin_requests
+from enforcer.ipc.admin_client import NotServing, give
 from ingest.event import SECOND
 from ingest.text import printable, shorten
 from ingest.times import duration_text
@@ -18,9 +18,9 @@ from traces.standing import RECENT_SECONDS, Session, Use, standing
 
 def _gathered(state: Path) -> dict[str, Any]:
     try:
-        live, is_serving = give(state, orders.Status(), orders.State), True
+        live, is_serving = give(state, admin_requests.Status(), admin_requests.State), True
     except NotServing:
-        live, is_serving = orders.State([], [], {}), False
+        live, is_serving = admin_requests.State([], [], {}), False
     agents = {agent.session: agent for agent in live.agents}
     logged = standing(state, time.time_ns(), [*agents])
     suspended, counts = live.suspended if is_serving else logged.suspended, {s.session: s for s in logged.sessions}

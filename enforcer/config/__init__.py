@@ -4,5 +4,5 @@
 - `shape` turns a file into a `Config`, and `routes` and `protect` do so for egress. None looks at the file system.
 - `locating` finds the config and the state directory that a command should use.
 
-Whether the paths in a config exist and may be granted is for `enforcer.sandbox.grants` to say.
+Whether the paths in a config exist and may be granted is for `enforcer.sandbox.plan.grants` to say.
 """

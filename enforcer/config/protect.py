@@ -27,13 +27,13 @@ def _places(table: Table, key: str) -> Places:
 
 
 def _compile_path(text: str) -> object:
-    from enforcer.protect.fields import Field
+    from enforcer.tokenise.fields import Field
 
     return Field("", text)
 
 
 def _compile_pattern(text: str) -> object:
-    from enforcer.protect.detectors import by_pattern
+    from enforcer.tokenise.detectors import by_pattern
 
     return by_pattern("", text)
 

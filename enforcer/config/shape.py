@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from enforcer.config import routes, telemetry
 from enforcer.config.limits import Limits, limits
-from enforcer.config.locating import box_dir_and_policy
+from enforcer.config.location import box_dir_and_policy
 from enforcer.config.protect import protect
 from enforcer.config.table import Table, path_problem
 from enforcer.config.variables import NAME, TELEMETRY, expanded, reserved

@@ -17,9 +17,9 @@ from urllib.parse import quote, quote_plus, unquote_to_bytes
 from msgspec import Struct
 
 from enforcer.config.routes import Egress, Route, Secret
-from enforcer.gateway.refusals import Blocked
 from enforcer.gateway.scrubbing import telling
-from enforcer.gateway.targets import Origin
+from enforcer.http.refusals import Blocked
+from enforcer.http.targets import Origin
 from ingest.errors import InputError
 
 if TYPE_CHECKING:

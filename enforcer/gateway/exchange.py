@@ -10,24 +10,25 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct, field, structs
 
+from enforcer.base.memory import MemoryBudget
 from enforcer.config.routes import Remote
-from enforcer.gateway import websocket, wire
+from enforcer.gateway import websocket
 from enforcer.gateway.authority import Authority
 from enforcer.gateway.credentials import BLOCKED, Credential, Credentials, Outgoing, spellings
-from enforcer.gateway.dialling import Dialler, Upstream, cause
 from enforcer.gateway.gate import REQUEST, Gate, Permit
 from enforcer.gateway.network import Proxy
-from enforcer.gateway.refusals import MARKER, Blocked, Malformed, Refusal
 from enforcer.gateway.scrubbing import Scrubber
-from enforcer.gateway.spooling import Spool, Spools
-from enforcer.gateway.stream import Stream
-from enforcer.gateway.wire import CHUNKED, UNTIL_CLOSED, Body, Head
-from enforcer.room import Room
+from enforcer.gateway.spool import Spool, Spools
+from enforcer.gateway.upstream import Dialler, Upstream, cause
+from enforcer.http import wire
+from enforcer.http.refusals import MARKER, Blocked, Malformed, Refusal
+from enforcer.http.stream import Stream
+from enforcer.http.wire import CHUNKED, UNTIL_CLOSED, Body, Head
 
 if TYPE_CHECKING:
     from enforcer.mcp.catalog import Catalog
     from enforcer.mcp.conversation import Conversation
-    from enforcer.protect.guards import Protection
+    from enforcer.tokenise.guards import Protection
 
 CREDENTIAL_GATE = "enforcement:credential"
 
@@ -50,7 +51,7 @@ class Gateway(Struct):
     """The least recently used first."""
     mcp_ids: WeakValueDictionary[tuple[str, bytes], set[str]] = field(default_factory=WeakValueDictionary)
     """The ids that are taken in each session of each server, at whichever URL and by whichever client."""
-    room: Room = field(default_factory=Room)
+    room: MemoryBudget = field(default_factory=MemoryBudget)
     """For what MCP and `[protect]` must have whole."""
 
 

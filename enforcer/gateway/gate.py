@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from enforcer.answers import Decision, OutcomeError
-from enforcer.deciding import denials
-from enforcer.deciding.calls import Calls
-from enforcer.deciding.holds import Holds, Steps, Waiting, begin
-from enforcer.deciding.point import DecisionPoint, Held, Open, Standing
-from enforcer.deciding.waiting import awaited
-from enforcer.gateway.refusals import Refusal
+from enforcer.base.types import Decision, OutcomeError
+from enforcer.decision import denials
+from enforcer.decision.calls import Calls
+from enforcer.decision.event_loop import awaited
+from enforcer.decision.holds import Holds, Steps, Waiting, begin
+from enforcer.decision.point import DecisionPoint, Held, Lease, Open
+from enforcer.http.refusals import Refusal
 from ingest.errors import StateError
 from ingest.requests import Outcome, Request
 from ingest.tools.call import Effect
@@ -22,12 +22,12 @@ CONNECT, REQUEST = "net:connect", "http:request"
 UNNAMED = "proxy"
 """The session of `serve --proxy`, whose clients may name their own."""
 
-_KIN = frozenset(Entity(ACTION_TYPE, action) for action in (CONNECT, REQUEST, RESOLVE))
+_RELATED_ACTIONS = frozenset(Entity(ACTION_TYPE, action) for action in (CONNECT, REQUEST, RESOLVE))
 
 
 class Permit(Struct):
     request: Request
-    standing: Standing
+    lease: Lease
     open: Open | None
     """Until its outcome is recorded."""
     has_waited: bool = False
@@ -61,15 +61,15 @@ class Gate(Struct):
         except StateError as error:
             raise Refusal(503, str(error)) from None
 
-    def _permit(self, request: Request, standing: Standing, decision: Decision) -> Permit:
+    def _permit(self, request: Request, lease: Lease, decision: Decision) -> Permit:
         if decision.verdict != "allow":
-            seconds = self.point.seconds_until_allowed(standing)
+            seconds = self.point.seconds_until_allowed(lease)
             raise self._refusal(request, decision, *([(b"Retry-After", b"%d" % seconds)] if seconds else []))
-        return Permit(request, standing, self.point.take(decision.request_id))
+        return Permit(request, lease, self.point.take(decision.request_id))
 
-    def _released(self, request: Request, standing: Standing, held: Held, detail: str) -> Steps[Permit]:
+    def _released(self, request: Request, lease: Lease, held: Held, detail: str) -> Steps[Permit]:
         self.denied(request.action, "", held)
-        permit = self._permit(request, standing, (yield from self.holds.wait(request, held, standing, (), detail)))
+        permit = self._permit(request, lease, (yield from self.holds.wait(request, held, lease, (), detail)))
         permit.has_waited = True
         return permit
 
@@ -85,12 +85,12 @@ class Gate(Struct):
 
         An address is decided `after` its name. They are one connection, so a yes to the name's rules covers both.
         """
-        request, standing, point = self._request(action, inputs), Standing(_KIN if lasts else ()), self.point
-        decision = point.decide(request, None, None, False, standing, after.standing.approval if after else None)
+        request, lease, point = self._request(action, inputs), Lease(_RELATED_ACTIONS if lasts else ()), self.point
+        decision = point.decide(request, None, None, False, lease, after.lease.approval if after else None)
         if isinstance(decision, Held):
-            permit = await awaited(begin(self._released(request, standing, decision, self.mask(detail()))))
+            permit = await awaited(begin(self._released(request, lease, decision, self.mask(detail()))))
         else:
-            permit = self._permit(request, standing, decision)
+            permit = self._permit(request, lease, decision)
         try:
             await self.durable()
         except BaseException:
@@ -121,7 +121,7 @@ class Gate(Struct):
 
     def review(self, permits: list[Permit]) -> None:
         for permit in permits:
-            if (denial := self.point.review(permit.request, permit.standing)) is not None:
+            if (denial := self.point.review(permit.request, permit.lease)) is not None:
                 raise self._refusal(permit.request, denial)
 
     def end(self, permit: Permit, output: dict[str, Any] | None, error: str | None = None, sent: int = -1) -> None:

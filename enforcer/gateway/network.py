@@ -11,9 +11,9 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from enforcer.gateway.addresses import is_address
-from enforcer.gateway.refusals import Refusal
 from enforcer.gateway.scrubbing import telling
-from enforcer.gateway.targets import Origin
+from enforcer.http.refusals import Refusal
+from enforcer.http.targets import Origin
 
 _DIAL_SECONDS = 10
 

@@ -12,20 +12,20 @@ from http.client import responses
 
 from msgspec import structs
 
-from enforcer.gateway import wire
+from enforcer.base.memory import Reservation
 from enforcer.gateway.credentials import Outgoing
-from enforcer.gateway.dialling import Upstream
 from enforcer.gateway.exchange import Exchange, Gateway
 from enforcer.gateway.gate import Gate
-from enforcer.gateway.refusals import MARKER, Malformed, Refusal
 from enforcer.gateway.scrubbing import Scrubber
-from enforcer.gateway.stream import Stream
-from enforcer.gateway.wire import Body, Head, Headers
-from enforcer.protect import GATE, Unprotectable
-from enforcer.protect.bodies import PIECE_BYTES, Inflater, TokenisedBody
-from enforcer.protect.guards import Guard
-from enforcer.protect.resolving import Resolver
-from enforcer.room import Share
+from enforcer.gateway.upstream import Upstream
+from enforcer.http import wire
+from enforcer.http.refusals import MARKER, Malformed, Refusal
+from enforcer.http.stream import Stream
+from enforcer.http.wire import Body, Head, Headers
+from enforcer.tokenise import GATE, Unprotectable
+from enforcer.tokenise.bodies import PIECE_BYTES, Inflater, TokenisedBody
+from enforcer.tokenise.guards import Guard
+from enforcer.tokenise.resolver import Resolver
 
 MAX_REQUEST_BYTES = 16 << 20
 
@@ -114,13 +114,13 @@ class ProtectedExchange(Exchange):
     ) -> None:
         super().__init__(gateway, gate, client, head, request, is_secure)
         self._guard = guard
-        self._request_share, self._reply_share = Share(gateway.room), Share(gateway.room)
+        self._request_share, self._reply_share = Reservation(gateway.room), Reservation(gateway.room)
         if guard:  # A part of a body may hold a part of a value, which nothing would recognise.
             for name in (b"accept-encoding", b"range", b"if-range", b"x-ms-range"):
                 request.remove(name)
             request.headers.append((b"Accept-Encoding", b"identity"))
 
-    def _hold(self, share: Share, size: int) -> None:
+    def _hold(self, share: Reservation, size: int) -> None:
         if not share.resize(size):
             raise Refusal(503, self._gateway.room.why_full())
 

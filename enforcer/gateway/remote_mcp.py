@@ -8,26 +8,26 @@ from contextlib import suppress
 from itertools import islice
 
 from enforcer.config.routes import Remote
-from enforcer.deciding.holds import Waiting, begin
-from enforcer.deciding.waiting import awaited
-from enforcer.gateway import wire
+from enforcer.decision.event_loop import awaited
+from enforcer.decision.holds import Waiting, begin
 from enforcer.gateway.credentials import Outgoing
-from enforcer.gateway.dialling import Upstream
-from enforcer.gateway.event_stream import EventReader, is_message
 from enforcer.gateway.exchange import Dropped, Gateway
 from enforcer.gateway.gate import REQUEST, Gate
 from enforcer.gateway.protected import ProtectedExchange, Replies
-from enforcer.gateway.refusals import MARKER, Malformed, Refusal
 from enforcer.gateway.scrubbing import Scrubber
-from enforcer.gateway.stream import Stream
-from enforcer.gateway.wire import Body, Head
+from enforcer.gateway.upstream import Upstream
+from enforcer.http import wire
+from enforcer.http.event_stream import EventReader, is_message
+from enforcer.http.refusals import MARKER, Malformed, Refusal
+from enforcer.http.stream import Stream
+from enforcer.http.wire import Body, Head
 from enforcer.mcp import frames
 from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.conversation import Conversation, Peer
 from enforcer.mcp.frames import DENIED, FAILED, MAX_CLIENT_BYTES, MAX_SERVER_BYTES, Id, Message, Refused, error_frame
-from enforcer.protect import Unprotectable
-from enforcer.protect.bodies import Inflater
-from enforcer.protect.guards import Guard
+from enforcer.tokenise import Unprotectable
+from enforcer.tokenise.bodies import Inflater
+from enforcer.tokenise.guards import Guard
 from ingest.tools.loose_json import decode, encode
 
 FRAME_GATE = "enforcement:mcp-frame"

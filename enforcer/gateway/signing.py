@@ -13,7 +13,7 @@ from botocore.credentials import Credentials as Keys
 from botocore.exceptions import BotoCoreError, ConfigNotFound
 
 from enforcer.gateway.credentials import BLOCKED, Outgoing
-from enforcer.gateway.refusals import Blocked
+from enforcer.http.refusals import Blocked
 
 _DIGEST = b"x-amz-content-sha256"
 _REPLACED = (b"authorization", b"date", b"x-amz-date", b"x-amz-security-token", b"x-amz-signature", _DIGEST)

@@ -4,10 +4,10 @@ import asyncio
 import struct
 from collections.abc import Callable
 
-from enforcer.gateway.refusals import Malformed
 from enforcer.gateway.scrubbing import Scrubber
-from enforcer.gateway.stream import Stream
-from enforcer.gateway.wire import Body, Head
+from enforcer.http.refusals import Malformed
+from enforcer.http.stream import Stream
+from enforcer.http.wire import Body, Head
 
 _FINAL, _CONTROL = 0x80, 0x08
 _CLOSE, _PING, _PONG = 0x88, 0x89, 0x8A

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from msgspec import Struct
 
-from enforcer.answers import Decision, OutcomeError
-from enforcer.deciding.calls import Call, Calls
-from enforcer.deciding.holds import Hold, Steps
+from enforcer.base.types import Decision, OutcomeError
+from enforcer.decision.calls import Call, Calls
+from enforcer.decision.holds import Hold, Steps
 from enforcer.mcp import frames
 from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.frames import CALL, DENIED, FAILED, INVALID, LIST, Id, Message, Refused, error_frame, params_of
 from enforcer.mcp.pending import Pending, Sent
-from enforcer.protect import GATE, Unprotectable
+from enforcer.tokenise import GATE, Unprotectable
 from ingest.tools.call import Effect, Ending
 from ingest.tools.loose_json import encode
 from ingest.tools.results import mcp_ending, text_of
 from ingest.vocabulary import ACTION_TYPE, target
 
 if TYPE_CHECKING:
-    from enforcer.protect.guards import Guard
+    from enforcer.tokenise.guards import Guard
 
 T = TypeVar("T")
 

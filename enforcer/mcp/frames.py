@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, TypeAlias, TypeGuard
 from urllib.parse import unquote
 
-from enforcer.gateway.targets import origin
+from enforcer.http.targets import origin
 from ingest.text import shorten
 from ingest.tools.call import Effect
 from ingest.tools.fitting import folded

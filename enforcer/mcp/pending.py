@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from enforcer.deciding.calls import Call
+from enforcer.decision.calls import Call
 from enforcer.mcp.frames import LIST, LISTEN, Id, is_id
 
 _AFTER_RUBBISH_SECONDS, _FOR_A_PERSON_SECONDS = 5, 3600

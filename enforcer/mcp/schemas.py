@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from compiler.cedar_schema import actions_text
-from enforcer.config.locating import chosen_config
+from enforcer.base.logging import say
+from enforcer.config.location import chosen_config
 from enforcer.config.shape import read_config, server_name_problem
 from enforcer.mcp.catalog import Listed, actions_of
-from enforcer.saying import say
 from ingest import vocabulary
 from ingest.errors import InputError
 from ingest.schema import Action

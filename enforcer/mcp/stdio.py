@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from functools import partial
 from io import FileIO
 
-from enforcer.deciding.holds import Steps, begin
-from enforcer.deciding.waiting import awaited
+from enforcer.decision.event_loop import awaited
+from enforcer.decision.holds import Steps, begin
 from enforcer.mcp import frames
 from enforcer.mcp.conversation import Conversation
 from enforcer.mcp.frames import FAILED, INVALID, MAX_CLIENT_BYTES, MAX_SERVER_BYTES, Message, Refused, error_frame

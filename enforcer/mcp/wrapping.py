@@ -8,23 +8,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from enforcer.attachment import VERSION, Ask, Attach, Welcome
-from enforcer.config.locating import chosen_config, locate
+from enforcer.base.logging import say
+from enforcer.base.paths import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE
+from enforcer.config.location import chosen_config, locate
 from enforcer.config.routes import Egress
 from enforcer.config.shape import read_egress, server_name_problem
-from enforcer.link import Attaching, Link, Lost, policy_texts
-from enforcer.mcp.handover import Brokered
-from enforcer.places import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE
-from enforcer.saying import say
+from enforcer.ipc.link import Attaching, Link, Lost, policy_texts
+from enforcer.ipc.mcp_handover import Brokered
+from enforcer.ipc.messages import VERSION, Attach, AttachReply, Decide
 from ingest.errors import InputError, StateError
 
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 _TOKENS = TOKEN_VARIABLE, APPROVER_TOKEN_VARIABLE
 
 
 def _attach(
     state: Path, config: str | None, files: dict[str, str], egress: Egress, name: str, observe: bool
-) -> tuple[Link, Welcome]:
+) -> tuple[Link, AttachReply]:
     texts = policy_texts(files, state, config) if "policy" in files else None
     greeting = Attach(
         VERSION, f"mcp-{os.urandom(8).hex()}", texts, egress if config else None, observe, os.getpid(), name
@@ -35,7 +35,7 @@ def _attach(
 
 def _wait(reports: socket.socket, server: "subprocess.Popen[bytes]") -> None:
     """Until all has been passed on. A child of the server's may keep its output open, and is not waited for."""
-    reports.settimeout(_PATIENCE_SECONDS)
+    reports.settimeout(_TIMEOUT_SECONDS)
     had_ended = False
     while True:
         try:
@@ -51,7 +51,7 @@ def _status(server: "subprocess.Popen[bytes]") -> int:
     """Its streams have been closed, so it should be ending."""
     for end in (server.terminate, server.kill):
         with suppress(subprocess.TimeoutExpired):
-            server.wait(_PATIENCE_SECONDS)
+            server.wait(_TIMEOUT_SECONDS)
         end()
     return status if (status := server.wait()) >= 0 else 128 - status
 
@@ -91,6 +91,6 @@ def wrap(
         brokered.close()
     status = _status(server)
     with suppress(Lost):
-        if link.send(Ask([], "mcp", False, True)).allowed:  # An empty question, to see whether anyone is there.
+        if link.send(Decide([], "mcp", False, True)).allowed:  # An empty question, to see whether anyone is there.
             return status
     raise StateError(f"the MCP server `{name}` was stopped: `enforcer serve` has ended")

@@ -4,8 +4,8 @@ import sys
 
 from msgspec import Struct, structs
 
-from enforcer.config.locating import chosen_config
-from enforcer.deciding.loading import STANDARD_INPUT, PolicyFiles
+from enforcer.config.location import chosen_config
+from enforcer.decision.policy import STANDARD_INPUT, PolicyFiles
 from enforcer.replaying.plan import Plan, Selection, home_of, warn
 from ingest.errors import InputError
 from rules.monitor import Engine

@@ -12,9 +12,9 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from compiler import Compiled, Sources, compile_policy
-from enforcer.config.locating import locate
-from enforcer.deciding.loading import STANDARD_INPUT, runnable
-from enforcer.deciding.providers import BoundProviders
+from enforcer.config.location import locate
+from enforcer.decision.policy import STANDARD_INPUT, runnable
+from enforcer.decision.providers import BoundProviders
 from ingest.errors import InputError
 from ingest.event import Event
 from ingest.text import printable

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from enforcer.sandbox.git_settings import is_link_probe
-from enforcer.sandbox.layout import Layout
 from enforcer.sandbox.operations import (
     CREATE,
     CREATE_DIR,
@@ -23,6 +22,7 @@ from enforcer.sandbox.operations import (
     TAKE_NAMES,
     Access,
 )
+from enforcer.sandbox.plan.layout import Layout
 
 _MAX_MOVED_ENTRIES, _MAX_MOVED_DEPTH = 20_000, 100
 """A larger directory is said to be on another device. `mv` then copies it, and each file is decided by itself."""

@@ -8,10 +8,10 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from enforcer.attachment import Hit
+from enforcer.base.logging import say
 from enforcer.config.limits import Limits
-from enforcer.link import Link
-from enforcer.saying import say
+from enforcer.ipc.link import Link
+from enforcer.ipc.messages import LimitReached
 from ingest.times import duration_text
 
 KILLED = 137
@@ -77,7 +77,7 @@ class Bounds:
         if limit not in self._said:
             self._said.add(limit)
             say(text := f"the limit `limits.{limit}` ({bound}) was hit, so {effect}")
-            self._link.send(Hit(limit, text))
+            self._link.send(LimitReached(limit, text))
 
     def file_too_large(self) -> None:
         if self.limits.file_size:

@@ -15,11 +15,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal
 
-from enforcer.git import config_entries
+from enforcer.base.git import config_entries
 from enforcer.sandbox.facts import Facts
-from enforcer.sandbox.layout import CHANGE, Layout
 from enforcer.sandbox.operations import Operation
-from enforcer.sandbox.places import KERNEL
+from enforcer.sandbox.plan.layout import CHANGE, Layout
+from enforcer.sandbox.plan.places import KERNEL
 from ingest.git_index import read_regular
 from ingest.git_parts import Part, git_directory_of, git_part
 from ingest.paths import as_text, links_to, within

@@ -11,13 +11,13 @@ from typing import Any, Literal, NoReturn, Protocol
 
 from msgspec import Struct
 
-from enforcer.attachment import Answer, Ask, Refuse, Step, Tell
-from enforcer.link import Lost
+from enforcer.ipc.link import Lost
+from enforcer.ipc.messages import Answer, Decide, Refuse, Report, Step
 from enforcer.sandbox import git_settings
 from enforcer.sandbox.commands import channel_of
 from enforcer.sandbox.facts import Facts
-from enforcer.sandbox.layout import CHANGE, Layout
 from enforcer.sandbox.operations import OPEN, Access, Operation
+from enforcer.sandbox.plan.layout import CHANGE, Layout
 from enforcer.sandbox.waits import Held, Waits
 from ingest.event import Channel
 from ingest.git_index import read_regular
@@ -153,7 +153,7 @@ class Judge:
 
     def ask(self, steps: list[Step], channel: Channel, done: bool) -> int:
         """Returns a ticket to report the outcome with, unless it is `done` already."""
-        answer = self._waits.send(Ask(steps, channel, self._tool is not None, done))
+        answer = self._waits.send(Decide(steps, channel, self._tool is not None, done))
         if not answer.allowed:
             raise _denial(steps[answer.step], answer)
         return answer.ticket
@@ -161,11 +161,11 @@ class Judge:
     def require_unforbidden(self, caller: Caller, operation: Operation, path: str) -> None:
         """It needs no `permit`, and has no outcome."""
         for step in self.steps(caller, [(operation.unreported(), path)]):
-            if not (answer := self._waits.send(Ask([step], channel_of(caller.program()), True, True))).allowed:
+            if not (answer := self._waits.send(Decide([step], channel_of(caller.program()), True, True))).allowed:
                 raise _denial(step, answer)
 
     def tell(self, ticket: int, output: dict[str, Any] | None = None, error: str | None = None) -> None:
-        answer = self._link.send(Tell(ticket, output, error))
+        answer = self._link.send(Report(ticket, output, error))
         if not answer.allowed:  # Later verdicts would rest on a history with a hole in it.
             raise Lost(answer.error)
 

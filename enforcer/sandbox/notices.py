@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from enforcer.base.logging import say
 from enforcer.sandbox.judge import Denied
-from enforcer.saying import say
 from ingest.text import printable, shorten
 
 _RECENT = 100

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from enforcer.sandbox.layout import CHANGE, LIST, READ, WRITE
+from enforcer.sandbox.plan.layout import CHANGE, LIST, READ, WRITE
 
 _ISSUED = "descriptor_issued"
 

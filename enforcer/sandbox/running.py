@@ -15,24 +15,24 @@ from typing import Protocol
 
 from msgspec import structs
 
-from enforcer.attachment import VERSION, Attach, Watch
+from enforcer.base.logging import say
+from enforcer.base.own_code import own_code
+from enforcer.base.paths import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE, default_state
 from enforcer.config.limits import Limits
-from enforcer.config.locating import CONFIG, POLICY, chosen_config, is_adopted
+from enforcer.config.location import CONFIG, POLICY, chosen_config, is_adopted
+from enforcer.config.packs import config_beside
 from enforcer.config.routes import Egress
 from enforcer.config.shape import Config, read_config, refuse_unbuilt
-from enforcer.link import Attaching, Link, policy_texts
-from enforcer.own_code import own_code
-from enforcer.packs import config_beside
-from enforcer.places import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE, default_state
-from enforcer.sandbox import disclosure, places
-from enforcer.sandbox.aliases import add_aliases
+from enforcer.ipc.link import Attaching, Link, policy_texts
+from enforcer.ipc.messages import VERSION, Attach, Watch
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.facts import Facts
-from enforcer.sandbox.installations import outermost
 from enforcer.sandbox.judge import Project
 from enforcer.sandbox.notices import Notices
-from enforcer.sandbox.plan import Plan, make_plan
-from enforcer.saying import say
+from enforcer.sandbox.plan import disclosure, places
+from enforcer.sandbox.plan.aliases import add_aliases
+from enforcer.sandbox.plan.installations import outermost
+from enforcer.sandbox.plan.planner import Plan, make_plan
 from ingest.errors import InputError, StateError
 from ingest.links import WatchedLinks
 from ingest.paths import as_text
@@ -77,7 +77,7 @@ def _disclose(plan: Plan, files: dict[str, str], watches: Sequence[Watch], is_br
 
 
 def _rehearse(plan: Plan, files: dict[str, str], config: Config | None, is_brokered: bool) -> None:
-    from enforcer.deciding.loading import PolicyFiles, load
+    from enforcer.decision.policy import PolicyFiles, load
 
     named = PolicyFiles(**files, config=config.file if config else None)
     policy = load(named.read(), "incremental", named.provider_folder)
@@ -100,7 +100,7 @@ def _mediator(
     if is_brokered:
         if not (find_spec("bashkit") and find_spec("pydantic_monty")):
             raise StateError("brokered mediation needs bashkit and Monty; install enforcer with its extra `brokered`")
-        return lambda: import_module("enforcer.sandbox.brokered.running").BrokeredRun
+        return lambda: import_module("enforcer.sandbox.brokered.lifecycle").BrokeredRun
     if sys.platform != "linux":
         raise InputError("kernel mediation needs Linux; use --mediation brokered")
     from enforcer.sandbox.linux import requirements
@@ -228,7 +228,7 @@ def print_profiles(
     platform: str,
     only: str | None,
 ) -> None:
-    from enforcer.sandbox.brokered.printing import profiles
+    from enforcer.sandbox.brokered.profiles import profiles
 
     plan = _planned(state, config, files, arguments, True)[0]
     plan.protect([], own_code())

@@ -8,8 +8,8 @@ from typing import Literal, get_args
 
 import msgspec
 
-from enforcer.attachment import Denial, Handover
-from enforcer.link import Link, Lost
+from enforcer.ipc.link import Link, Lost
+from enforcer.ipc.messages import Denial, Handover
 from enforcer.sandbox.judge import Denied
 from enforcer.sandbox.notices import Notices
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from enforcer.sandbox.layout import READ, RUN, Layout
+from enforcer.sandbox.plan.layout import READ, RUN, Layout
 
 
 class Static(Struct, frozen=True):

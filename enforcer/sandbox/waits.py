@@ -11,8 +11,8 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from enforcer.attachment import Answer, Ask, Recheck, Tell, Withdraw
-from enforcer.link import Link, Lost
+from enforcer.ipc.link import Link, Lost
+from enforcer.ipc.messages import Answer, Decide, Recheck, Report, Withdraw
 
 _LOOK_SECONDS = 0.25
 _GRACE_SECONDS = 1
@@ -42,7 +42,7 @@ class Waits:
         self._parked: dict[int, tuple[Callable[[], None], Callable[[], bool]]] = {}
         self._looked = 0.0
 
-    def send(self, ask: Ask) -> Answer:
+    def send(self, ask: Decide) -> Answer:
         """Raises `Held`. The caller then `park`s the operation."""
         if self.entries and (entry := self.entries.get(key := (self.owner, msgspec.json.encode(ask)))):
             if entry.answer is None:
@@ -89,7 +89,7 @@ class Waits:
             self.link.send(Withdraw(entry.hold))
 
     def _give_back(self, answer: Answer) -> None:
-        if answer.ticket and not (told := self.link.send(Tell(answer.ticket, None, "it was given up"))).allowed:
+        if answer.ticket and not (told := self.link.send(Report(answer.ticket, None, "it was given up"))).allowed:
             raise Lost(told.error)
 
     def attend(self) -> None:

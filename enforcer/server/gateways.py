@@ -11,12 +11,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enforcer.attachment import Handover
 from enforcer.config.routes import Egress
-from enforcer.deciding.calls import Calls
+from enforcer.decision.calls import Calls
 from enforcer.gateway.credentials import Credentials
 from enforcer.gateway.gate import UNNAMED, Gate
 from enforcer.gateway.network import Network
+from enforcer.ipc.messages import Handover
 from enforcer.server.handovers import Denied
 from enforcer.server.secrets import MIN_SECRET_CHARS
 from enforcer.server.telemetry import Telemetry
@@ -25,12 +25,12 @@ from ingest.log.state import private_file
 
 if TYPE_CHECKING:
     from enforcer.gateway.exchange import Gateway
-    from enforcer.protect.guards import Protection
+    from enforcer.tokenise.guards import Protection
 
 CERTIFICATE, VARIABLES = "proxy.pem", "proxy.env"
 
 
-class Outside:
+class EgressServices:
     """What the gateway and the telemetry take from the operator's environment. A missing secret stops `serve`."""
 
     def __init__(self, egress: Egress, state: Path, say: Callable[[str], None]) -> None:
@@ -65,7 +65,7 @@ class Outside:
         if self.credentials.values:
             self.keep_placeholders(state)
         if self.egress.protect:
-            from enforcer.protect.guards import Protection
+            from enforcer.tokenise.guards import Protection
             from ingest.log.tokens import require_kept
 
             require_kept(state)
@@ -75,42 +75,42 @@ class Outside:
 class Gateways:
     def __init__(
         self,
-        outside: Outside,
+        egress: EgressServices,
         state: Path,
         calls: Calls,
         synced: Callable[[], Awaitable[None]] | None,
         say: Callable[[str], None],
     ) -> None:
-        self.outside, self._state, self._say = outside, state, say
+        self.egress, self._state, self._say = egress, state, say
         self._gate = partial(Gate, calls.holds.point, calls.holds, calls.logged, synced, calls)
 
     @cached_property
     def gateway(self) -> "Gateway":
         from enforcer.gateway.authority import Authority
-        from enforcer.gateway.dialling import Dialler
         from enforcer.gateway.exchange import Gateway
-        from enforcer.gateway.spooling import Spools
+        from enforcer.gateway.spool import Spools
+        from enforcer.gateway.upstream import Dialler
 
-        dialler = Dialler(self.outside.network, self.outside.egress.private_hosts)
-        outside, spools = self.outside, Spools(self._state)
+        dialler = Dialler(self.egress.network, self.egress.egress.private_hosts)
+        egress, spools = self.egress, Spools(self._state)
         return Gateway(
-            Authority(), outside.credentials, dialler, spools, self._say, outside.egress.servers, outside.protection
+            Authority(), egress.credentials, dialler, spools, self._say, egress.egress.servers, egress.protection
         )
 
     async def attend(self, handover: Handover, descriptors: list[int], denied: Denied) -> None:
-        from enforcer.gateway.listening import accept
+        from enforcer.gateway.listener import accept
 
         listener = socket.socket(fileno=descriptors[0])
         await accept(self.gateway, self._gate(handover.session, denied), listener, handover.token)
 
     def listen_as_proxy(self, host: str, port: int, token: str) -> tuple[str, Coroutine[None, None, None]]:
         """Returns its URL, and what serves it. A client's trust and placeholders are left in the state directory."""
-        from enforcer.gateway.listening import accept
+        from enforcer.gateway.listener import accept
 
         try:
             family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             listener = socket.create_server(address, family=family, backlog=1024)
-            self.outside.keep_placeholders(self._state)
+            self.egress.keep_placeholders(self._state)
             with open(private_file(self._state / CERTIFICATE, os.O_TRUNC), "wb") as file:
                 file.write(self.gateway.authority.certificate)
             (self._state / CERTIFICATE).chmod(0o644)  # It is public, and a container's user must read it.

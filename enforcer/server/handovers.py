@@ -13,11 +13,11 @@ from typing import TypeAlias
 
 import msgspec
 
-from enforcer.answers import Decision
-from enforcer.attachment import Denial, Handover
-from enforcer.deciding import denials
-from enforcer.deciding.point import Held
-from enforcer.places import HANDOVER_SOCKET
+from enforcer.base.paths import HANDOVER_SOCKET
+from enforcer.base.types import Decision
+from enforcer.decision import denials
+from enforcer.decision.point import Held
+from enforcer.ipc.messages import Denial, Handover
 from enforcer.server.unix_address import private_listener
 from ingest.text import shorten
 

@@ -10,11 +10,11 @@ from contextlib import closing, suppress
 import msgspec
 from aiohttp import web
 
-from enforcer import orders
-from enforcer.deciding.waiting import BEAT
-from enforcer.places import APPROVER_TOKEN, APPROVER_TOKEN_VARIABLE, HELD_HEADER, TOKEN, TOKEN_VARIABLE
-from enforcer.room import Room, Share
-from enforcer.server.desk import Desk
+from enforcer.base.memory import MemoryBudget, Reservation
+from enforcer.base.paths import APPROVER_TOKEN, APPROVER_TOKEN_VARIABLE, HELD_HEADER, TOKEN, TOKEN_VARIABLE
+from enforcer.decision.event_loop import BEAT
+from enforcer.ipc import admin_requests
+from enforcer.server.admin import AdminApi
 from enforcer.server.secrets import Tokens
 from enforcer.server.service import MAX_BODY_BYTES, Decode, Reply, Service, failure
 from ingest.errors import StateError
@@ -29,7 +29,14 @@ _BODIES: dict[str, tuple[Decode, str]] = {
 }
 _ORDERS = {
     f"/v1/{kind.__name__.lower()}": kind
-    for kind in (orders.Approvals, orders.Status, orders.Approve, orders.Deny, orders.Suspend, orders.Resume)
+    for kind in (
+        admin_requests.Approvals,
+        admin_requests.Status,
+        admin_requests.Approve,
+        admin_requests.Deny,
+        admin_requests.Suspend,
+        admin_requests.Resume,
+    )
 }
 _METHODS = dict.fromkeys((*_BODIES, *_ORDERS), "POST") | dict.fromkeys(
     ("/healthz", "/v1/approvals", "/v1/status"), "GET"
@@ -44,9 +51,9 @@ def _response(reply: Reply, headers: dict[str, str] | None = None) -> web.Respon
     return web.Response(status=reply[0], body=reply[1], content_type="application/json", headers=headers)
 
 
-async def _body(request: web.BaseRequest, room: Room) -> bytes | Reply:
+async def _body(request: web.BaseRequest, room: MemoryBudget) -> bytes | Reply:
     body = bytearray()
-    with closing(Share(room)) as share:
+    with closing(Reservation(room)) as share:
         async with asyncio.timeout(_BODY_SECONDS):
             while chunk := await request.content.readany():
                 body += chunk
@@ -90,8 +97,8 @@ class _Server(web.Server):
         super().connection_lost(handler, exc)
 
 
-async def listen(service: Service, desk: Desk, host: str, port: int, tokens: Tokens) -> web.ServerRunner:
-    room = Room(_ARRIVING_BYTES)
+async def listen(service: Service, admin: AdminApi, host: str, port: int, tokens: Tokens) -> web.ServerRunner:
+    room = MemoryBudget(_ARRIVING_BYTES)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         method = _METHODS.get(request.path)
@@ -126,7 +133,7 @@ async def listen(service: Service, desk: Desk, host: str, port: int, tokens: Tok
         if isinstance(body, tuple):
             return _response(body)
         if order:
-            return _response(await desk.receive(body if method == "POST" else b"{}", order))
+            return _response(await admin.receive(body if method == "POST" else b"{}", order))
         answer = service.receive(body, *_BODIES[request.path])
         return _response(answer) if isinstance(answer, tuple) else await _when_ready(request, answer)
 

@@ -5,9 +5,9 @@ import socket
 from contextlib import ExitStack, suppress
 from typing import cast
 
-from enforcer.attachment import Handover
-from enforcer.deciding.waiting import BEAT
+from enforcer.decision.event_loop import BEAT
 from enforcer.hooks.payloads import PREFIX
+from enforcer.ipc.messages import Handover
 from enforcer.server.handovers import Denied
 from enforcer.server.service import MAX_BODY_BYTES, Service
 from enforcer.server.unix import decode_line

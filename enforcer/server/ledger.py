@@ -10,10 +10,10 @@ import msgspec
 from msgspec import structs
 
 from compiler import Sources
-from enforcer.answers import Decision
-from enforcer.deciding import denials
-from enforcer.deciding.holds import WITHDRAWN
-from enforcer.saying import say
+from enforcer.base.logging import say
+from enforcer.base.types import Decision
+from enforcer.decision import denials
+from enforcer.decision.holds import WITHDRAWN
 from enforcer.server.depth import is_too_deep
 from ingest.errors import StateError
 from ingest.event import Event, Retry

@@ -17,21 +17,21 @@ from pathlib import Path
 import uvloop
 from msgspec import Struct
 
-from enforcer.answers import PolicyError
+from enforcer.base.logging import say
+from enforcer.base.paths import ADMIN_SOCKET, SOCKET
+from enforcer.base.types import PolicyError
 from enforcer.config.routes import Egress
 from enforcer.config.shape import read_egress
-from enforcer.deciding.calls import Calls
-from enforcer.deciding.holds import Holds
-from enforcer.deciding.loading import Policy, PolicyFiles, load
-from enforcer.deciding.point import DecisionPoint
-from enforcer.deciding.toolbox import Toolbox
-from enforcer.deciding.waiting import keep_time
-from enforcer.places import DESK_SOCKET, SOCKET
-from enforcer.saying import say
+from enforcer.decision.calls import Calls
+from enforcer.decision.event_loop import keep_time
+from enforcer.decision.holds import Holds
+from enforcer.decision.point import DecisionPoint
+from enforcer.decision.policy import Policy, PolicyFiles, load
+from enforcer.decision.toolbox import Toolbox
 from enforcer.server import inside, unix
-from enforcer.server.desk import Desk
+from enforcer.server.admin import AdminApi
 from enforcer.server.durability import Drainer, Syncer
-from enforcer.server.gateways import Gateways, Outside
+from enforcer.server.gateways import EgressServices, Gateways
 from enforcer.server.handovers import Attend, Handovers
 from enforcer.server.ledger import JournalLedger
 from enforcer.server.runs import Runs
@@ -164,11 +164,11 @@ class _Server:
             await asyncio.sleep(1)
 
     async def _listen_http(
-        self, service: Service, desk: Desk, host: str, port: int, tokens: Tokens, stack: AsyncExitStack
+        self, service: Service, admin: AdminApi, host: str, port: int, tokens: Tokens, stack: AsyncExitStack
     ) -> list[str]:
         from enforcer.server import http
 
-        runner = await http.listen(service, desk, host, port, tokens)
+        runner = await http.listen(service, admin, host, port, tokens)
         stack.push_async_callback(runner.cleanup)
         if not all(ipaddress.ip_address(address[0]).is_loopback for address in runner.addresses):
             say("warning: HTTP is not encrypted, so put TLS in front of an address that others can reach")
@@ -176,7 +176,7 @@ class _Server:
             say(f"warning: a token of under {MIN_SECRET_CHARS} characters can be guessed, and is not masked in the log")
         return [f"http://{f'[{at}]' if ':' in at else at}:{number}" for at, number, *_ in runner.addresses]
 
-    async def run(self, policy: Policy, tokens: Tokens, outside: Outside, hangups: list[int]) -> None:
+    async def run(self, policy: Policy, tokens: Tokens, egress: EgressServices, hangups: list[int]) -> None:
         options, loop = self._options, asyncio.get_running_loop()
         stop, reload = self._stop, asyncio.Event()
         for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, reload)):
@@ -184,28 +184,28 @@ class _Server:
         if hangups:
             reload.set()
         syncer = Syncer(self._recorder, say)
-        masker = Masker([*tokens, *outside.secrets])
+        masker = Masker([*tokens, *egress.secrets])
         self._toolbox = Toolbox(self._point, policy.compiled.staging, say, masker.text)
         calls, synced = Calls(self._holds, self._toolbox, masker.data), syncer.synced if options.sync else None
-        tools = Tools(calls, synced, outside.protection)
+        tools = Tools(calls, synced, egress.protection)
         service = Service(self._holds, self._ledger, options.state, masker, synced, tools)
-        gateways = Gateways(outside, options.state, calls, synced, say)
+        gateways = Gateways(egress, options.state, calls, synced, say)
         self._runs = Runs(service, self._holds, masker, gateways, self._stop_if_unused)
         self._runs.config = options.config and os.path.abspath(options.config)
-        desk = Desk(service, self._holds, self._runs, self._recorder, outside.telemetry.written)
-        self._ledger.listener = outside.telemetry.listener
+        admin = AdminApi(service, self._holds, self._runs, self._recorder, egress.telemetry.written)
+        self._ledger.listener = egress.telemetry.listener
         self._install(policy)
         self._ledger.withdraw_left_waiting(self._point.stamp)
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(outside.telemetry.finish)
-            if outside.protection:
-                stack.callback(outside.protection.vault.save)
+            stack.push_async_callback(egress.telemetry.finish)
+            if egress.protection:
+                stack.callback(egress.protection.vault.save)
             stack.push_async_callback(syncer.synced)
             stack.push_async_callback(Drainer(self._recorder, say).finish)
             chores = syncer.run(), self._reloads(reload), keep_time(self._holds, service.broken), self._watch_clock()
             for task in map(asyncio.create_task, chores):
                 stack.callback(task.cancel)
-            for name in (SOCKET, DESK_SOCKET):
+            for name in (SOCKET, ADMIN_SOCKET):
                 stack.callback((options.state / name).unlink, missing_ok=True)
             stack.callback(self._runs.close)
             stack.callback(calls.close)
@@ -213,13 +213,13 @@ class _Server:
                 "gateway": gateways.attend,
                 "tools": partial(inside.attend, service),
                 "mcp": tools.broker,
-                "telemetry": partial(outside.telemetry.attend, masker.data, self._point.suspension),
+                "telemetry": partial(egress.telemetry.attend, masker.data, self._point.suspension),
             }
             handovers = Handovers(options.state, kinds, service.broken)
             stack.push_async_callback(handovers.close)
             stack.callback((await unix.listen(service, self._runs, options.state)).close)
-            stack.callback((await desk.listen(options.state)).close)
-            urls = await self._listen_http(service, desk, *options.listen, tokens, stack) if options.listen else []
+            stack.callback((await admin.listen(options.state)).close)
+            urls = await self._listen_http(service, admin, *options.listen, tokens, stack) if options.listen else []
             if options.proxy:
                 url, serving = gateways.listen_as_proxy(*options.proxy, tokens.agent)
                 handovers.start(serving)
@@ -256,7 +256,7 @@ def serve(options: Options) -> None:
     hangups: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
     variables = take_token_variables()
-    outside = Outside(read_egress(options.config) if options.config else Egress(), options.state, say)
+    egress = EgressServices(read_egress(options.config) if options.config else Egress(), options.state, say)
     policy = _load(options)
     if _is_spare(options):
         return
@@ -265,9 +265,9 @@ def serve(options: Options) -> None:
         if _is_spare(options):  # Its run has used another `serve`, so this policy would decide nothing.
             return
         tokens = http_tokens(variables, options.state, bool(options.listen), bool(options.proxy))
-        outside.open_tokens(options.state)
+        egress.open_tokens(options.state)
         rebuild(policy.monitor, policy.sources, partial(history, options.state, float("inf"), say), recorder.seq)
-        uvloop.run(_Server(options, policy, recorder).run(policy, tokens, outside, hangups))
+        uvloop.run(_Server(options, policy, recorder).run(policy, tokens, egress, hangups))
         if threading.active_count() > 1:  # One that prunes must not outlive the lock, either.
             _stop_at_once()
     finally:

@@ -1,4 +1,4 @@
-"""The runs that are attached to `serve`. See `enforcer.attachment` for what they say."""
+"""The runs that are attached to `serve`. See `enforcer.ipc.messages` for what they say."""
 
 import asyncio
 import os
@@ -9,14 +9,26 @@ from typing import Any
 
 import msgspec
 
-from enforcer import attachment
-from enforcer.answers import Decision, OutcomeError
-from enforcer.attachment import Ask, Attach, Hit, Recheck, Refuse, Released, Step, Tell, Trust, Welcome, Withdraw
-from enforcer.deciding import denials
-from enforcer.deciding.holds import Holds, Steps, Waiting, begin
-from enforcer.deciding.loading import Policy
-from enforcer.deciding.point import Open, Standing
-from enforcer.own_code import own_code
+from enforcer.base.own_code import own_code
+from enforcer.base.types import Decision, OutcomeError
+from enforcer.decision import denials
+from enforcer.decision.holds import Holds, Steps, Waiting, begin
+from enforcer.decision.point import Lease, Open
+from enforcer.decision.policy import Policy
+from enforcer.ipc import messages
+from enforcer.ipc.messages import (
+    Attach,
+    AttachReply,
+    Decide,
+    LimitReached,
+    Recheck,
+    Refuse,
+    Released,
+    Report,
+    Step,
+    Trust,
+    Withdraw,
+)
 from enforcer.server.depth import decoded
 from enforcer.server.gateways import Gateways
 from enforcer.server.secrets import Masker
@@ -32,17 +44,17 @@ _CUT_OFF: dict[str, dict[str, Any]] = {"fs": {"result": "indeterminate"}, "shell
 
 _MAX_RELEASED = 2048
 
-_Allowed = list[tuple[Request, Standing]]
+_Allowed = list[tuple[Request, Lease]]
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Ask | Tell | Refuse | Trust | Withdraw | Recheck | Hit).decode
+_decode = msgspec.json.Decoder(Decide | Report | Refuse | Trust | Withdraw | Recheck | LimitReached).decode
 
 
-def _reply(message: attachment.Answer | Welcome) -> Reply:
+def _reply(message: messages.Answer | AttachReply) -> Reply:
     return 200, _encode(message) + b"\n"
 
 
-_DONE = _reply(attachment.Answer(True))
+_DONE = _reply(messages.Answer(True))
 
 
 class Runs:
@@ -68,34 +80,36 @@ class Runs:
 
     def attach(self, line: bytes, push: Callable[[bytes], None]) -> tuple["Run | None", Reply]:
         if self.closed:
-            return None, _reply(Welcome(ending=True))
+            return None, _reply(AttachReply(ending=True))
         try:
             message = msgspec.json.decode(line, type=Attach)
         except (ValueError, RecursionError):
             message = None
-        if message is None or message.version != attachment.VERSION:
-            return None, _reply(Welcome("it is another version of enforcer; stop it first"))
+        if message is None or message.version != messages.VERSION:
+            return None, _reply(AttachReply("it is another version of enforcer; stop it first"))
         sources = self.policy.sources.parts()
         for part in () if message.texts is None else dict.fromkeys((*sources, *message.texts)):
             if (message.texts or {}).get(part) != (sources[part].text if part in sources else None):
                 has = f"what {sources[part].name} held when it was loaded" if part in sources else "the default"
                 advice = f"Use the same file, or stop it; if the file has been edited: kill -HUP {os.getpid()}"
-                return None, _reply(Welcome(f"its {part.replace('_', ' ')} differs: it has {has}. {advice}"))
+                return None, _reply(AttachReply(f"its {part.replace('_', ' ')} differs: it has {has}. {advice}"))
         if message.observe != self.policy.sources.observe:
             differs = "it enforces its policy" if message.observe else "it has --observe, so it would stop nothing"
-            return None, _reply(Welcome(f"{differs}. Give both the same, or stop it first: kill {os.getpid()}"))
+            return None, _reply(AttachReply(f"{differs}. Give both the same, or stop it first: kill {os.getpid()}"))
         if why := self.holds.point.suspended.get(None):
-            return None, _reply(Welcome(f"{why}. `enforcer resume --all` ends that"))
-        outside = self.gateways.outside
-        if message.egress not in (None, outside.egress):
+            return None, _reply(AttachReply(f"{why}. `enforcer resume --all` ends that"))
+        egress = self.gateways.egress
+        if message.egress not in (None, egress.egress):
             tables = "`[egress]`, `[gateway]`, `[protect]`, `[telemetry]` or remote `[mcp]`"
-            return None, _reply(Welcome(f"its {tables} tables differ. Stop it first: kill {os.getpid()}"))
+            return None, _reply(AttachReply(f"its {tables} tables differ. Stop it first: kill {os.getpid()}"))
         files, code = (*self.policy.files, *filter(None, [self.config])), (*own_code(), *self.policy.code)
-        files += tuple(os.path.expanduser(t.destination) for t in outside.egress.telemetry if t.kind == "file")
-        protected = tuple(server for table in outside.egress.protect for server in table.servers)
-        welcome = _reply(Welcome("", files, code, self.policy.watches, outside.credentials.variables, protected))
+        files += tuple(os.path.expanduser(t.destination) for t in egress.egress.telemetry if t.kind == "file")
+        protected = tuple(server for table in egress.egress.protect for server in table.servers)
+        attach_reply = _reply(
+            AttachReply("", files, code, self.policy.watches, egress.credentials.variables, protected)
+        )
         self.attached.add(run := Run(self, message, push))
-        return run, welcome
+        return run, attach_reply
 
     def detach(self, run: "Run") -> None:
         if run in self.attached:
@@ -116,7 +130,7 @@ class Run:
         self._logged = runs.service.tools.calls.logged
         self.session, self.pid, self.command = greeting.session, greeting.pid, self._logged(greeting.command)
         self.started, self._push = time.time_ns(), push
-        self._held: dict[int, Waiting[attachment.Answer]] = {}
+        self._held: dict[int, Waiting[messages.Answer]] = {}
         self._released: dict[int, _Allowed] = {}
         """The latest, for a `Recheck`."""
         self._pushing: set[asyncio.Task[None]] = set()
@@ -133,11 +147,11 @@ class Run:
         except ValueError as error:
             return failure(400, f"this is not a run's message: {decode_error(error, self._masker.text)}")
         try:
-            if isinstance(message, Ask):
+            if isinstance(message, Decide):
                 allowed: _Allowed = []
                 begun = begin(self._ask(message, line, allowed))
                 reply = _reply(self._put_off(begun, allowed) if isinstance(begun, Waiting) else begun)
-            elif isinstance(message, Tell):
+            elif isinstance(message, Report):
                 if message.ticket not in self._tickets:
                     return failure(404, f"there is no ticket {message.ticket}")
                 self._end(
@@ -150,11 +164,11 @@ class Run:
                 reply = _DONE
             elif isinstance(message, Recheck):
                 reply = _reply(self._recheck(message.hold))
-            elif isinstance(message, Hit):
+            elif isinstance(message, LimitReached):
                 self._service.note(controls.LIMIT, self.session, message.limit, {"text": self._logged(message.text)})
                 reply = _DONE
             elif isinstance(message, Trust):
-                reply = _reply(attachment.Answer(certificate=self._gateways.gateway.authority.certificate.decode()))
+                reply = _reply(messages.Answer(certificate=self._gateways.gateway.authority.certificate.decode()))
             else:
                 request, why = (
                     self._request(message.step, message.channel, may_hold_secret=True),
@@ -184,14 +198,14 @@ class Run:
         inputs = self._logged(step.input, "input") if may_hold_secret else step.input
         return Request(step.action, inputs, session=self.session, channel=channel)
 
-    def _recheck(self, hold: int) -> attachment.Answer:
+    def _recheck(self, hold: int) -> messages.Answer:
         if hold not in self._released:
-            return attachment.Answer(error="too many requests have waited since this one")
+            return messages.Answer(error="too many requests have waited since this one")
         reviews = (self._point.review(*allowed) for allowed in self._released[hold])
         denial = next((denial for denial in reviews if denial is not None), None)
-        return attachment.Answer(True) if denial is None else _denied(0, denial)
+        return messages.Answer(True) if denial is None else _denied(0, denial)
 
-    def _put_off(self, waiting: Waiting[attachment.Answer], allowed: _Allowed) -> attachment.Answer:
+    def _put_off(self, waiting: Waiting[messages.Answer], allowed: _Allowed) -> messages.Answer:
         def ended(_: object) -> None:
             del self._held[number]
             if not waiting.cancelled():
@@ -204,17 +218,17 @@ class Run:
         number = self._last_ticket = self._last_ticket + 1
         self._held[number] = waiting
         waiting.add_done_callback(ended)
-        return attachment.Answer(hold=number, reason=denials.notice(waiting.hold.first.reason, waiting.hold.id))
+        return messages.Answer(hold=number, reason=denials.notice(waiting.hold.first.reason, waiting.hold.id))
 
-    async def _release(self, number: int, waiting: Waiting[attachment.Answer]) -> None:
+    async def _release(self, number: int, waiting: Waiting[messages.Answer]) -> None:
         try:
             answer = waiting.result()
             await self._service.sync()
         except Exception as error:
-            answer = attachment.Answer(error=self._masker.text(str(error)))
+            answer = messages.Answer(error=self._masker.text(str(error)))
         self._push(_encode(Released(number, answer)) + b"\n")
 
-    def _ask(self, ask: Ask, line: bytes, reviewed: _Allowed) -> Steps[attachment.Answer]:
+    def _ask(self, ask: Decide, line: bytes, reviewed: _Allowed) -> Steps[messages.Answer]:
         point, detail = self._point, ""
         may_hold_secret = may_hold_well_known(line) or self._masker.may_be_in(line)
         earlier, waited = (reviewed, None) if len(ask.steps) > 1 else (None, reviewed)
@@ -235,15 +249,15 @@ class Run:
                 allowed.append((found, step))
         if ask.done:
             self._end(allowed, None, None)
-            return attachment.Answer(True)
+            return messages.Answer(True)
         self._last_ticket += 1
         self._tickets[self._last_ticket] = allowed
-        return attachment.Answer(True, self._last_ticket)
+        return messages.Answer(True, self._last_ticket)
 
     def _end(self, allowed: list[tuple[Open, Step]], output: dict[str, Any] | None, error: str | None) -> None:
         for found, step in allowed:
             self._point.end(found, Outcome("", None if error else output or step.output, error), self._point.stamp())
 
 
-def _denied(index: int, decision: Decision) -> attachment.Answer:
-    return attachment.Answer(step=index, rules=decision.rules, reason=decision.reason)
+def _denied(index: int, decision: Decision) -> messages.Answer:
+    return messages.Answer(step=index, rules=decision.rules, reason=decision.reason)

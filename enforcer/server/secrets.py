@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from enforcer.places import APPROVER_TOKEN, APPROVER_TOKEN_VARIABLE, TOKEN, TOKEN_VARIABLE
+from enforcer.base.paths import APPROVER_TOKEN, APPROVER_TOKEN_VARIABLE, TOKEN, TOKEN_VARIABLE
 from ingest.errors import InputError, StateError
 from ingest.log.row import json_text
 from ingest.log.state import private_file

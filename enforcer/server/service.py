@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from enforcer.answers import Decision, OutcomeError
-from enforcer.deciding.holds import Holds, Waiting, begin
-from enforcer.deciding.point import Held
-from enforcer.deciding.waiting import awaited
-from enforcer.saying import say
+from enforcer.base.logging import say
+from enforcer.base.types import Decision, OutcomeError
+from enforcer.decision.event_loop import awaited
+from enforcer.decision.holds import Holds, Waiting, begin
+from enforcer.decision.point import Held
 from enforcer.server.depth import decoded
 from enforcer.server.ledger import JournalLedger
 from enforcer.server.secrets import Masker
@@ -30,7 +30,7 @@ from ingest.tools.loose_json import RepeatedKey, require_unique_keys
 MAX_BODY_BYTES = 16 << 20
 STOPPING = "`enforcer serve` is stopping"
 
-_LOOKUP_PATIENCE_SECONDS = 5
+_LOOKUP_TIMEOUT_SECONDS = 5
 _NAMING = ("sessionId", "uid", "parents")
 
 Reply: TypeAlias = tuple[int, bytes]
@@ -206,7 +206,7 @@ class Service:
             if not (self._point.knows(request_id) or self._is_stopping):
                 try:
                     request, channel, ended = await in_thread(
-                        lambda: request_and_outcome(self._state, seq, request_id, _LOOKUP_PATIENCE_SECONDS)
+                        lambda: request_and_outcome(self._state, seq, request_id, _LOOKUP_TIMEOUT_SECONDS)
                     )
                 except StateError as error:
                     return failure(503, f"the request cannot be looked up now: {error}")

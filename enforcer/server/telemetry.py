@@ -17,9 +17,9 @@ from typing import Any
 
 import msgspec
 
-from enforcer.attachment import Handover
+from enforcer.base.logging import say
 from enforcer.config.routes import Target
-from enforcer.saying import say
+from enforcer.ipc.messages import Handover
 from enforcer.server.threads import in_thread
 from ingest.errors import InputError
 from ingest.log.row import Row

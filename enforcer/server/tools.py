@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from enforcer.answers import Decision, OutcomeError
-from enforcer.attachment import Handover, Watch
-from enforcer.deciding.calls import Calls
-from enforcer.deciding.holds import begin
-from enforcer.deciding.waiting import awaited
+from enforcer.base.types import Decision, OutcomeError
+from enforcer.decision.calls import Calls
+from enforcer.decision.event_loop import awaited
+from enforcer.decision.holds import begin
 from enforcer.hooks import payloads
 from enforcer.hooks.client import LONGEST
+from enforcer.ipc.messages import Handover, Watch
 from enforcer.server.handovers import Denied
 from enforcer.server.threads import in_thread
 from ingest.errors import InputError
@@ -26,7 +26,7 @@ from ingest.tools.machine import Machine
 from ingest.tools.mappers import Mapper
 
 if TYPE_CHECKING:
-    from enforcer.protect.guards import Protection
+    from enforcer.tokenise.guards import Protection
 
 CANARY_GATE = "enforcement:canary"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 if __name__ == "__main__":
     os.setsid()  # Some builds of Python, such as conda's, cannot have `posix_spawn` do it.
     gc.disable()  # Until it listens, since a run is waiting.
-    from enforcer.deciding.loading import PolicyFiles
-    from enforcer.failures import reported
+    from enforcer.base.failures import reported
+    from enforcer.decision.policy import PolicyFiles
     from enforcer.server.main import Options, serve
 
     named = dict(argument.split("=", 1) for argument in sys.argv[1:])

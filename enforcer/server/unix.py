@@ -12,10 +12,10 @@ from typing import cast
 
 import msgspec
 
-from enforcer.attachment import GREETING
-from enforcer.deciding.waiting import BEAT
+from enforcer.base.paths import SOCKET
+from enforcer.decision.event_loop import BEAT
 from enforcer.hooks.payloads import PREFIX
-from enforcer.places import SOCKET
+from enforcer.ipc.messages import GREETING
 from enforcer.server.runs import Run, Runs
 from enforcer.server.service import MAX_BODY_BYTES, Answer, Message, Reply, Service, failure
 from enforcer.server.unix_address import private_listener
@@ -144,8 +144,8 @@ class _Connection(asyncio.Protocol):
             elif self._run:
                 self.answer(self._run.receive(line))
             elif line.startswith(GREETING):
-                self._run, welcome = self._runs.attach(line, self._push)
-                self.answer(welcome)
+                self._run, attach_reply = self._runs.attach(line, self._push)
+                self.answer(attach_reply)
             elif line.startswith(PREFIX):
                 self.answer(self._turns.service.hook(line, None))
             else:

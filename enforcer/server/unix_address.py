@@ -4,7 +4,7 @@ import os
 import socket
 from pathlib import Path
 
-from enforcer.places import socket_address
+from enforcer.base.paths import socket_address
 from ingest.errors import StateError
 
 

@@ -6,10 +6,10 @@ import os
 import re
 from pathlib import Path
 
-from enforcer.config.locating import ADOPTED, CONFIG, POLICY
-from enforcer.git import git
-from enforcer.sandbox import places
-from enforcer.saying import say
+from enforcer.base.git import git
+from enforcer.base.logging import say
+from enforcer.config.location import ADOPTED, CONFIG, POLICY
+from enforcer.sandbox.plan import places
 from enforcer.starter.config_text import config_text
 from enforcer.starter.harness import prepare_home
 from enforcer.starter.policy_text import policy_text

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from enforcer.config.locating import POLICY
-from enforcer.sandbox.installations import outermost
+from enforcer.config.location import POLICY
+from enforcer.sandbox.plan.installations import outermost
 from enforcer.starter.harness import SETTINGS
 from enforcer.starter.survey import Survey
 from ingest.git_index import is_env_file, is_in_index

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from enforcer.config.locating import CONFIG
+from enforcer.config.location import CONFIG
 from enforcer.starter.survey import Survey
 from ingest.paths import spelt
 from ingest.text import quote

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from enforcer.config.locating import CONFIG, POLICY
-from enforcer.git import git
-from enforcer.sandbox.grants import too_wide
-from enforcer.sandbox.installations import outermost
+from enforcer.base.git import git
+from enforcer.config.location import CONFIG, POLICY
+from enforcer.sandbox.plan.grants import too_wide
+from enforcer.sandbox.plan.installations import outermost
 from ingest.git_index import read_regular
 from ingest.paths import passes_through, spelt, within
 

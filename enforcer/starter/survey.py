@@ -6,11 +6,11 @@ import shutil
 
 from msgspec import Struct
 
-from enforcer.git import git, outside_search_path
-from enforcer.places import default_state
-from enforcer.sandbox import places
-from enforcer.sandbox.grants import too_wide
-from enforcer.sandbox.installations import outermost
+from enforcer.base.git import git, outside_search_path
+from enforcer.base.paths import default_state
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.grants import too_wide
+from enforcer.sandbox.plan.installations import outermost
 from enforcer.starter.harness import HarnessSetup, harness_setup
 from enforcer.starter.repository import Repository, find_repository
 from enforcer.starter.toolchains import Toolchains, find_toolchains

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from enforcer.config.locating import CONFIG
-from enforcer.places import state_root
-from enforcer.sandbox import places
-from enforcer.sandbox.grants import too_wide
-from enforcer.sandbox.installations import chain, installation, outermost
-from enforcer.sandbox.toolchains import KINDS, SEPARATE, Toolchain, expanded, installed, marked, standing
+from enforcer.base.paths import state_root
+from enforcer.config.location import CONFIG
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.grants import too_wide
+from enforcer.sandbox.plan.installations import chain, installation, outermost
+from enforcer.sandbox.plan.toolchains import KINDS, SEPARATE, Toolchain, expanded, installed, marked, standing
 from ingest.paths import as_text, links_to, overlap, passes_through, spelt, within
 
 _VIRTUAL_ENVIRONMENTS = (".venv", "venv", ".env", "env")

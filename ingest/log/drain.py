@@ -19,7 +19,7 @@ from ingest.log import journal
 
 _BATCH_BYTES = 16 << 20
 _PAUSE_SECONDS = 0.5
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 
 
 def drain(state: Path, after: int) -> tuple[int, bool]:
@@ -33,7 +33,7 @@ def drain(state: Path, after: int) -> tuple[int, bool]:
     from ingest.log import store
 
     try:
-        with store.connect(threads=1) as connection, store.attached(connection, state, True, _PATIENCE_SECONDS):
+        with store.connect(threads=1) as connection, store.attached(connection, state, True, _TIMEOUT_SECONDS):
             connection.execute("PRAGMA disable_checkpoint_on_shutdown")  # After an error, the file is left as it is.
             last, _, digest = store.head(connection)
             if new := store.continuation(entries, last, digest, state):

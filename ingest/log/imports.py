@@ -15,7 +15,7 @@ import duckdb
 from ingest.errors import StateError
 from ingest.log import store
 from ingest.log.journal import Entry
-from ingest.log.reader import PATIENCE_SECONDS, turn
+from ingest.log.reader import TIMEOUT_SECONDS, turn
 from ingest.log.row import CONTROL, GENESIS, Row, chained, pack
 from ingest.log.state import IMPORTS
 from ingest.log.store import Connection
@@ -45,7 +45,7 @@ def writing(state: Path, waiting: Callable[[str], None]) -> Iterator[Connection]
         settings = {"threads": 1, "memory_limit": "192MB", "temp_directory": str(state.absolute() / f"{IMPORTS}.tmp")}
         with (
             store.connect(**settings) as connection,
-            store.attached(connection, state, True, PATIENCE_SECONDS, waiting, IMPORTS),
+            store.attached(connection, state, True, TIMEOUT_SECONDS, waiting, IMPORTS),
         ):
             yield connection
     except duckdb.Error as error:
@@ -57,7 +57,7 @@ def reading(state: Path, source: str) -> Iterator[Connection]:
     """A connection on which `log` is one import's rows. It is kept for the next, since making one takes 20 ms."""
     connection = _spare.pop(os.getpid(), None) or store.connect(threads=1)
     try:
-        with turn(PATIENCE_SECONDS), store.attached(connection, state, False, PATIENCE_SECONDS, None, IMPORTS):
+        with turn(TIMEOUT_SECONDS), store.attached(connection, state, False, TIMEOUT_SECONDS, None, IMPORTS):
             connection.execute(f"CREATE OR REPLACE VIEW log AS FROM stored.log WHERE source = {store.literal(source)}")
             yield connection
     except duckdb.Error as error:

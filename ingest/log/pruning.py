@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from ingest.errors import StateError
 from ingest.log import controls, imports, journal, store
-from ingest.log.reader import PATIENCE_SECONDS, history, last_seq, turn
+from ingest.log.reader import TIMEOUT_SECONDS, history, last_seq, turn
 from ingest.log.row import CONTROL, GENESIS
 from ingest.log.state import IMPORTS, LOG, drafting, remove_drafts, sync_file
 from ingest.log.store import Connection, literal
@@ -71,9 +71,9 @@ def _checkpoint(state: Path, file: str) -> None:
     """A writer that was killed leaves a write-ahead log, which must not meet the new file."""
     if store.has_wal(state / file):
         with (
-            turn(PATIENCE_SECONDS),
+            turn(TIMEOUT_SECONDS),
             store.connect() as connection,
-            store.attached(connection, state, True, PATIENCE_SECONDS, None, file),
+            store.attached(connection, state, True, TIMEOUT_SECONDS, None, file),
         ):
             connection.execute("CHECKPOINT stored")
 
@@ -121,9 +121,9 @@ def prune_imports(state: Path, before: int) -> tuple[int, list[str]]:
     try:
         _checkpoint(state, IMPORTS)
         with (
-            turn(PATIENCE_SECONDS),
+            turn(TIMEOUT_SECONDS),
             store.connect(threads=1) as connection,
-            store.attached(connection, state, False, PATIENCE_SECONDS, None, IMPORTS),
+            store.attached(connection, state, False, TIMEOUT_SECONDS, None, IMPORTS),
         ):
             query = "SELECT source, max(time_ns) < $1 FROM stored.log GROUP BY source HAVING min(time_ns) < $1"
             older = dict(connection.execute(f"{query} ORDER BY source", [before]).fetchall())

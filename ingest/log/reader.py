@@ -15,7 +15,7 @@ from ingest.log.row import OWN_COLUMNS, SHARED_COLUMNS, to_events
 from ingest.log.state import LOG
 from ingest.log.store import Connection
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 _OWN = ", ".join("coalesce(reason, error) AS why" if name == "reason" else name for name in OWN_COLUMNS)
 EVENT_SELECTION = f"concat({', chr(10), '.join(SHARED_COLUMNS)}) AS shared, {_OWN}"
 
@@ -26,8 +26,8 @@ _TURN = threading.Lock()
 
 
 @contextmanager
-def turn(patience: float) -> Iterator[None]:
-    if not _TURN.acquire(timeout=min(patience, threading.TIMEOUT_MAX)):
+def turn(timeout: float) -> Iterator[None]:
+    if not _TURN.acquire(timeout=min(timeout, threading.TIMEOUT_MAX)):
         raise store.Busy("the log is being read for a reload")
     try:
         yield
@@ -37,13 +37,13 @@ def turn(patience: float) -> Iterator[None]:
 
 @contextmanager
 def with_tail(
-    connection: Connection, state: Path, patience: float, waiting: Callable[[str], None] | None, name: str
+    connection: Connection, state: Path, timeout: float, waiting: Callable[[str], None] | None, name: str
 ) -> Iterator[str]:
     """Attaches the log as `name`, and gives a query for every row so far."""
     if not (state / LOG).exists() and not journal.files(state):
         raise StateError(f"there is no log in {state}; `enforcer serve` makes one, and --state says where")
     newest, entries = max(journal.files(state), default=0), journal.snapshot(state)
-    with store.attached(connection, state, False, patience, waiting, LOG, name):
+    with store.attached(connection, state, False, timeout, waiting, LOG, name):
         last, _, digest = store.head(connection, name)
         tail = store.continuation(entries, last, digest, state)
         store.require_next(newest, tail[-1][0] if tail else last, state)
@@ -56,14 +56,14 @@ def with_tail(
 
 @contextmanager
 def history(
-    state: Path, patience: float = PATIENCE_SECONDS, waiting: Callable[[str], None] | None = None, **settings: Any
+    state: Path, timeout: float = TIMEOUT_SECONDS, waiting: Callable[[str], None] | None = None, **settings: Any
 ) -> Iterator[Connection]:
     """A connection on which `log` is every row so far. The log cannot be drained into until the block ends."""
     try:
         with (
-            turn(patience),
+            turn(timeout),
             store.connect(**settings) as connection,
-            with_tail(connection, state, patience, waiting, "stored") as log,
+            with_tail(connection, state, timeout, waiting, "stored") as log,
         ):
             connection.execute(f"CREATE VIEW log AS {log}")
             yield connection
@@ -81,9 +81,9 @@ def rows(connection: Connection, query: str, parameters: list[Any]) -> Iterator[
         yield from batch
 
 
-def request_and_outcome(state: Path, seq: int, request_id: str, patience: float) -> tuple[Event | None, str, bool]:
+def request_and_outcome(state: Path, seq: int, request_id: str, timeout: float) -> tuple[Event | None, str, bool]:
     """The request with this number and id, its channel, and whether it has an outcome."""
-    with history(state, patience) as connection:
+    with history(state, timeout) as connection:
         query = f"SELECT {EVENT_SELECTION}, channel FROM log WHERE seq = ? AND request_id = ? AND verdict IS NOT NULL"
         found = connection.execute(query, [seq, request_id]).fetchall()
         query = "SELECT 1 FROM log WHERE seq > ? AND request_id = ? LIMIT 1"

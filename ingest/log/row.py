@@ -207,7 +207,7 @@ def notes_of(admitted: bool, provided: Record | None = None, retry: Retry | None
     """What a replay must know of how a request was decided."""
     notes: dict[str, Any] = {"provided": provided, "admitted": admitted}
     if retry:
-        notes |= {"retry_of": retry.of, "lifted": retry.lifted, "approver": retry.approver}
+        notes |= {"retry_of": retry.of, "lifted": retry.approved_rules, "approver": retry.approver}
     return {name: note for name, note in notes.items() if note}
 
 

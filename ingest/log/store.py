@@ -100,7 +100,7 @@ def attached(
     connection: Connection,
     state: Path,
     write: bool,
-    patience: float,
+    timeout: float,
     waiting: Callable[[str], None] | None = None,
     file: str = LOG,
     name: str = "stored",
@@ -124,7 +124,7 @@ def attached(
             if "Could not set lock" not in str(error):
                 raise damaged(path, error) from None
             message, waited = f"another process holds {path}; close it there", time.monotonic() - started
-            if waited > patience:
+            if waited > timeout:
                 raise Busy(message) from None
             if waiting and waited > 1:
                 waiting(f"waiting: {message}")

@@ -55,20 +55,20 @@ def opened(
     places: Sequence[Path], waiting: Callable[[str], None] | None = None, only_imports: bool = False, **settings: Any
 ) -> Iterator[Connection]:
     """A connection with `logs`, and with `imports`, a row for each. No log can be drained into until the block ends."""
-    logs, imports, patience = list[str](), [_NO_IMPORTS], reader.PATIENCE_SECONDS
+    logs, imports, timeout = list[str](), [_NO_IMPORTS], reader.TIMEOUT_SECONDS
     try:
-        with reader.turn(patience), store.connect(**settings) as connection, ExitStack() as stack:
+        with reader.turn(timeout), store.connect(**settings) as connection, ExitStack() as stack:
             for number, place in enumerate({place.resolve(): place for place in places}.values()):
                 state = f"{literal(as_text(str(place.resolve())))} AS state"
                 if place.is_file():
                     logs.append(_parquet(connection, place))
                     continue
                 if (has_log(place) and not only_imports) or not (place / IMPORTS).exists():
-                    log = stack.enter_context(reader.with_tail(connection, place, patience, waiting, f"live{number}"))
+                    log = stack.enter_context(reader.with_tail(connection, place, timeout, waiting, f"live{number}"))
                     logs.append(f"SELECT {state}, '{LIVE}' AS source, * FROM ({log})")
                 if (place / IMPORTS).exists():
                     name = f"imports{number}"
-                    stack.enter_context(store.attached(connection, place, False, patience, waiting, IMPORTS, name))
+                    stack.enter_context(store.attached(connection, place, False, timeout, waiting, IMPORTS, name))
                     logs.append(f"SELECT {state}, * FROM {name}.log")
                     imports.append(f"SELECT {state}, source, {_ABOUT} FROM {name}.sources")
             connection.execute(f"CREATE VIEW logs AS {_each_once(connection, logs, places)}")

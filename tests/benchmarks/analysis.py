@@ -8,7 +8,7 @@ import duckdb
 
 from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_seconds, seconds
 from tests.benchmarks.replays import long_log
-from tests.support import ENFORCER, cookbook_queries
+from tests.helpers.support import ENFORCER, cookbook_queries
 from traces.sql import run_query
 
 _PLAIN = """

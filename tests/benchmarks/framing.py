@@ -8,16 +8,16 @@ import time
 import tracemalloc
 from functools import partial
 
-from enforcer.gateway import targets, wire
-from enforcer.gateway.event_stream import EventReader, is_message
 from enforcer.gateway.scrubbing import Scrubber
-from enforcer.gateway.stream import Stream
+from enforcer.http import targets, wire
+from enforcer.http.event_stream import EventReader, is_message
+from enforcer.http.stream import Stream
 from enforcer.mcp import frames
 from enforcer.mcp.pending import Pending
 from ingest.tools.loose_json import encode
 from tests.benchmarks.measure import Result, in_turn
-from tests.damage import cut
-from tests.mcp_mock import request
+from tests.helpers.damage import cut
+from tests.helpers.mcp_mock import request
 
 
 def _request(data):

@@ -10,7 +10,7 @@ import duckdb
 
 from compiler import Sources, compile_policy
 from compiler.diagnostics import Source
-from enforcer.answers import PolicyError
+from enforcer.base.types import PolicyError
 from ingest.errors import InputError
 from ingest.secrets import Scrubber
 from ingest.tools import typed
@@ -20,7 +20,7 @@ from ingest.tools.table import effects
 from rules.monitor import Monitor
 from tests.benchmarks.measure import Result, in_turn
 from tests.fuzz.samples import SAMPLES, TIME, each, read_as
-from tests.support import SCHEMA, decisions, events_of, line, program_of
+from tests.helpers.support import SCHEMA, decisions, events_of, line, program_of
 
 LINEAR = 20
 """The most that ten times the input may cost. Were it quadratic, that would be near 100."""

@@ -6,12 +6,12 @@ import statistics
 import msgspec
 
 from enforcer.config.shape import read_egress
-from enforcer.gateway.targets import Origin
-from enforcer.protect.bodies import PIECE_BYTES, TokenisedBody
-from enforcer.protect.guards import Protection
+from enforcer.http.targets import Origin
+from enforcer.tokenise.bodies import PIECE_BYTES, TokenisedBody
+from enforcer.tokenise.guards import Protection
 from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
 from tests.benchmarks.proxying import started, transfer
-from tests.hosts import Host, say
+from tests.helpers.hosts import Host, say
 
 TABLE = """[protect.patients]
 from = ["{}"]

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
 from tests.benchmarks.sandboxed import POLICY
-from tests.hosts import AUTHORITY, Proxy, start_proxy
-from tests.support import ROOT, Server, eventually, read, sql
+from tests.helpers.hosts import AUTHORITY, Proxy, start_proxy
+from tests.helpers.support import ROOT, Server, eventually, read, sql
 
 MITMDUMP = ROOT / ".venv/mitmproxy/bin/mitmdump"
 _MEGABYTE = bytes(1 << 20)

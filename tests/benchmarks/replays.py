@@ -11,7 +11,7 @@ from ingest.requests import EventBuilder, Request
 from tests.benchmarks.decisions import checked
 from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_seconds, seconds
 from tests.benchmarks.workloads import START, STATELESS, WINDOWED, make_log, pattern, requests, rule
-from tests.support import ENFORCER, Server, post
+from tests.helpers.support import ENFORCER, Server, post
 from traces.export import dogwood_line
 
 # The reference is quickest with the smallest policy.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ingest.log.state import take_lock
 from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
-from tests.box import PREFIXES
-from tests.support import ENFORCER, ROOT, Server, sql
+from tests.helpers.box import PREFIXES
+from tests.helpers.support import ENFORCER, ROOT, Server, sql
 
 SRT = ROOT / ".venv/srt/node_modules/.bin/srt"
 POLICY = """

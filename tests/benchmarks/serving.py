@@ -14,10 +14,10 @@ import time
 
 from enforcer import Engine
 from ingest.log import journal
-from tests import desk
 from tests.benchmarks.measure import Result
 from tests.benchmarks.workloads import WINDOWED, requests
-from tests.support import Server, eventually, run
+from tests.helpers import admin
+from tests.helpers.support import Server, eventually, run
 
 _ECHO = """
 import asyncio, sys
@@ -121,7 +121,7 @@ def _beside_held(server, tool, count):
         for _ in range(count):
             link = stack.enter_context(_connect(server.state / "serve.sock"))
             link.sendall(json.dumps({"decide": {"action": "tool:call", "input": {"tool": tool}}}).encode() + b"\n")
-        eventually(lambda: len(desk.waiting(server.state)) == count)
+        eventually(lambda: len(admin.waiting(server.state)) == count)
         return statistics.fmean(_round_trips(server.state / "serve.sock", 2))
 
 

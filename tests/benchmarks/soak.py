@@ -13,11 +13,11 @@ import psutil
 
 from enforcer import Client
 from tests.benchmarks.measure import Result
-from tests.box import PERMIT_ALL, forbid
-from tests.desk import answer, waiting
 from tests.faults.load import drainer
-from tests.hosts import TOKEN, Host, say, start_proxy
-from tests.support import Server, post, read, replayed, run, sql
+from tests.helpers.admin import answer, waiting
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.hosts import TOKEN, Host, say, start_proxy
+from tests.helpers.support import Server, post, read, replayed, run, sql
 
 _POSTS = 'count_within({}s, Box::Action::"http:request"::request{{input.host: "{}", verdict: "allow"}}) >= {}'
 _SAME_FILE = 'formerly within 30s Box::Action::"fs:read"::response{input.path: context.input.path}'

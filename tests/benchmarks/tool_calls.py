@@ -10,9 +10,9 @@ from contextlib import AsyncExitStack
 
 from mcp import Client, StdioServerParameters
 
-from tests import mcp_sdk
 from tests.benchmarks.measure import Result, in_turn, seconds
-from tests.support import ENFORCER, ROOT, Server, run, sql
+from tests.helpers import mcp_sdk
+from tests.helpers.support import ENFORCER, ROOT, Server, run, sql
 
 POLICY = (ROOT / "examples/customer_mail.dw").read_text()
 TYPED = 'forbid (principal, action == crm::Action::"echo", resource) when { context.input.text like "*secret*" };'

@@ -6,14 +6,14 @@ import time
 
 import duckdb
 
-from enforcer.deciding.loading import PolicyFiles, load
-from enforcer.deciding.point import DecisionPoint
+from enforcer.decision.point import DecisionPoint
+from enforcer.decision.policy import PolicyFiles, load
 from enforcer.server.ledger import JournalLedger
 from ingest.event import SECOND
 from ingest.log.drain import drain
 from ingest.log.recorder import Recorder
 from ingest.requests import Outcome, Request
-from tests.support import post, read
+from tests.helpers.support import post, read
 
 START = 1_767_225_600
 

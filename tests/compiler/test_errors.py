@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import HOME, SCHEMA, compiled, event_schema, spelt_out
+from tests.helpers.support import HOME, SCHEMA, compiled, event_schema, spelt_out
 
 
 def cedar(expression):

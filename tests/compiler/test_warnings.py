@@ -3,7 +3,7 @@
 import pytest
 
 from compiler.check_box import file_patterns
-from tests.support import HOME, compiled, conformance_cases
+from tests.helpers.support import HOME, compiled, conformance_cases
 
 
 def action(name):

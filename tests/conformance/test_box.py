@@ -1,7 +1,7 @@
 import pytest
 
 from enforcer import Engine
-from tests.support import CONFORMANCE, compiled, conformance_cases, program_of
+from tests.helpers.support import CONFORMANCE, compiled, conformance_cases, program_of
 
 
 @pytest.mark.parametrize("path", conformance_cases("box/policies/*.dw"))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from enforcer import Engine
-from tests.support import CONFORMANCE, conformance_cases
+from tests.helpers.support import CONFORMANCE, conformance_cases
 
 
 def uid(entity):

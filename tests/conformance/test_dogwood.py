@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from enforcer.cli import main
-from tests.support import conformance_cases
+from tests.helpers.support import conformance_cases
 
 
 def enforcer(verb, case, *more):

@@ -6,7 +6,7 @@ ordered timepoints, and pins under other names. `tests/rules/test_dogwood_1_2.py
 
 import itertools
 
-from tests.support import event_schema
+from tests.helpers.support import event_schema
 
 SCHEMA = """
 entity User = { dept: String }; entity Repo; entity Tier enum ["low", "high"];

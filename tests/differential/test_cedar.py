@@ -9,7 +9,7 @@ from ingest.event import Event
 from ingest.plain import Readers, untyped
 from ingest.values import Entity
 from tests.differential.seeds import seeds
-from tests.support import agreed, program_of
+from tests.helpers.support import agreed, program_of
 
 SCHEMA = """
 entity Org; entity Team in [Org, Team]; entity Repo;

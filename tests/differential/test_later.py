@@ -10,7 +10,7 @@ from rules.later import Later
 from rules.monitor import Decision, Monitor
 from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
 from tests.differential.seeds import seeds
-from tests.support import events_of, program_of
+from tests.helpers.support import events_of, program_of
 
 
 @pytest.mark.parametrize("seed", seeds(2))

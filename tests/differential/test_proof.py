@@ -9,7 +9,7 @@ from rules.proof import Prover
 from rules.terms import leaves
 from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
 from tests.differential.seeds import seeds
-from tests.support import events_of, program_of
+from tests.helpers.support import events_of, program_of
 
 
 @pytest.mark.parametrize("seed", seeds(2))

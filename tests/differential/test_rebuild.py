@@ -14,7 +14,7 @@ from ingest.log.row import to_row
 from rules.monitor import Monitor
 from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
 from tests.differential.seeds import seeds
-from tests.support import events_of, program_of
+from tests.helpers.support import events_of, program_of
 from traces.versions import rebuild
 
 

@@ -6,7 +6,7 @@ from dogwood import native
 
 from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
 from tests.differential.seeds import seeds
-from tests.support import compiled, decisions, events_of, program_of
+from tests.helpers.support import compiled, decisions, events_of, program_of
 
 CASES_PER_SEED = 10
 

@@ -12,11 +12,11 @@ from strands.vended_tools.mcp_router import make_mcp_router
 from strands.vended_tools.python_repl import make_python_repl
 
 from enforcer import Client, Engine
-from enforcer.places import default_state
+from enforcer.base.paths import default_state
 from enforcer.strands import Intervention
-from tests.box import NO_ENV, PERMIT_ALL, forbid
-from tests.models import chat_model
-from tests.support import ROOT, run, sql
+from tests.helpers.box import NO_ENV, PERMIT_ALL, forbid
+from tests.helpers.models import chat_model
+from tests.helpers.support import ROOT, run, sql
 
 MAIL = (ROOT / "examples/customer_mail.dw").read_text()
 INTERNAL = """@id("internal") @description("Mail stays inside.")
@@ -89,7 +89,7 @@ def test_strands_python_is_a_command_and_keeps_the_name_that_it_was_given(host, 
 
 
 def test_strands_mcp_router_is_judged_by_the_server_behind_the_connection(host, serve):
-    command = {"command": sys.executable, "args": [str(ROOT / "tests/mcp_sdk.py"), "serve", "whole"]}
+    command = {"command": sys.executable, "args": [str(ROOT / "tests/helpers/mcp_sdk.py"), "serve", "whole"]}
     server = serve(PERMIT_ALL + forbid("no_crm", "mcp:call", 'context.input.server == "crm"'))
     call = {"command": "call_tool", "tool_name": "read-customer", "arguments": {"name": "a"}, "server_name": "wiki"}
     steps = [

@@ -17,8 +17,8 @@ import psutil
 from enforcer import Client, OutcomeError
 from ingest.event import POLICY_CAUSES
 from ingest.log.reader import history
-from tests.box import PERMIT_ALL, forbid
-from tests.support import eventually, post, replayed
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.support import eventually, post, replayed
 from traces.histories import histories
 from traces.verify import verify
 

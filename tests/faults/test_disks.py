@@ -19,7 +19,7 @@ from ingest.log.reader import history, last_seq
 from ingest.log.recorder import Recorder
 from ingest.log.row import Row
 from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, Load, drainer
-from tests.support import ROOT, Server, eventually, post, run
+from tests.helpers.support import ROOT, Server, eventually, post, run
 
 _SMALL_DISK = [
     "unshare",

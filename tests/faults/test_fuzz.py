@@ -15,7 +15,7 @@ from enforcer.server.service import MAX_BODY_BYTES
 from ingest.log import journal
 from ingest.log.reader import last_seq
 from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, audit, connected, line_for
-from tests.support import Server, post, read, run
+from tests.helpers.support import Server, post, read, run
 
 _ODD = [
     *(b"1e999", b"-0", b"9" * 400, b"9" * 5000, b"1e-400", b"9223372036854775808", b"NaN", b'"\\ud800"', b'"\\u0000"'),
@@ -54,8 +54,8 @@ _OWN = "own" * 9
 """A name too long to be generated, so that no input suspends this session or declares this tool."""
 _GREETING = b'{"type":"Attach","version":2,"session":"%b","texts":null,"egress":null}' % _OWN.encode()
 _STEP = ["fs:read", read("/a"), {"result": "completed"}]
-_OF_A_RUN = [["Ask", [_STEP], "native", False, False], ["Tell", 1, {}, None], ["Refuse", _STEP, "native", "why"]]
-_OF_A_RUN += [["Withdraw", 1], ["Recheck", 1], ["Hit", "memory", "a"]]
+_OF_A_RUN = [["Decide", [_STEP], "native", False, False], ["Report", 1, {}, None], ["Refuse", _STEP, "native", "why"]]
+_OF_A_RUN += [["Withdraw", 1], ["Recheck", 1], ["LimitReached", "memory", "a"]]
 
 
 def _variants(value):

@@ -11,19 +11,20 @@ import duckdb
 import psutil
 import pytest
 
-from enforcer import Client, orders
-from enforcer.operating import give
+from enforcer import Client
+from enforcer.ipc import admin_requests
+from enforcer.ipc.admin_client import give
 from ingest.errors import StateError
 from ingest.log import journal
 from ingest.log.drain import drain
 from ingest.log.reader import history, last_seq
 from ingest.log.recorder import Recorder
 from ingest.log.row import unpack
-from tests.box import PERMIT_ALL, forbid
-from tests.desk import answer_next, awaited
 from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, drainer
-from tests.hosts import TOKEN
-from tests.support import eventually, post, run, sql
+from tests.helpers.admin import answer_next, awaited
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.hosts import TOKEN
+from tests.helpers.support import eventually, post, run, sql
 
 
 def has_open(process, name):
@@ -143,7 +144,7 @@ def test_sigterm_ends_a_rebuild_a_reload_and_a_prune_and_the_log_is_whole(serve,
 
         server = serve(PERMIT_ALL)
         with ThreadPoolExecutor() as pool, suppress(StateError):
-            pruning = pool.submit(give, state, orders.Prune(early + turn, True), orders.Done)
+            pruning = pool.submit(give, state, admin_requests.Prune(early + turn, True), admin_requests.Done)
             caught(lambda: pruning.done() or any(path.is_dir() for path in state.iterdir()))  # noqa: B023
             stop(server)
             pruning.result()

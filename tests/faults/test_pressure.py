@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from tests.box import PERMIT_ALL, forbid
-from tests.desk import waiting
 from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, line_for
-from tests.support import eventually, post
+from tests.helpers.admin import waiting
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.support import eventually, post
 
 _CLOCK = """
 import mmap, struct, time

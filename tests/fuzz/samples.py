@@ -9,13 +9,13 @@ from compiler import Sources, compile_policy
 from compiler.cedar_schema import actions_text
 from compiler.diagnostics import Source
 from enforcer.config.shape import read_config
-from enforcer.deciding.loading import read_source, runnable
+from enforcer.decision.policy import read_source, runnable
 from enforcer.mcp.catalog import actions_of
 from enforcer.mcp.schemas import _manifest
 from ingest.tools.typed import action_name
 from rules.monitor import Monitor
 from rules.printing import program_text
-from tests.support import HOME, SCHEMA, event_schema, line, read
+from tests.helpers.support import HOME, SCHEMA, event_schema, line, read
 from traces.histories import Opened, histories
 from traces.replay import Replay
 from traces.scenarios import read_suite

@@ -18,7 +18,7 @@ from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from ingest.tools.typed import declaration
 from tests.fuzz.samples import SAMPLES, each, read_as
-from tests.support import SCHEMA, compiled, decisions, events_of, line, program_of
+from tests.helpers.support import SCHEMA, compiled, decisions, events_of, line, program_of
 
 BIG = "type T = {" + each("a#: Long", 2000, ",") + "};"
 POLICIES = {

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from enforcer.answers import PolicyError
-from enforcer.hooks import installing, payloads
+from enforcer.base.types import PolicyError
+from enforcer.hooks import installation, payloads
 from ingest.errors import InputError, StateError
 from ingest.tools.call import NotUnderstood, ToolCall
 from ingest.tools.loose_json import encode
@@ -120,7 +120,7 @@ def test_damaged_settings_of_a_harness_gain_the_hook_or_stay_as_they_are(write):
     def check(edits):
         path = write("settings.json", before := edited(SETTINGS, edits))
         try:
-            installing._edit("claude-code", path, "our-hook")
+            installation._edit("claude-code", path, "our-hook")
         except InputError:
             assert path.read_bytes() == before
         else:

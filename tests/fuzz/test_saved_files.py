@@ -9,12 +9,12 @@ from functools import cache
 
 import pytest
 
-from enforcer.answers import PolicyError
-from enforcer.hooks import installing
+from enforcer.base.types import PolicyError
+from enforcer.hooks import installation
 from ingest.errors import InputError
 from ingest.times import moment
 from tests.fuzz.samples import SAMPLES, SECONDS, SETTINGS, TIME, TRACES, WORD, read_as
-from tests.support import replayed, run, sql
+from tests.helpers.support import replayed, run, sql
 
 HARMLESS = {
     "a byte-order mark, and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -147,7 +147,7 @@ def test_damaged_schemas_of_tools_in_a_trace_are_not_passed_over(reading):
 
 def test_the_settings_of_a_harness_keep_their_content_however_they_were_saved(write):
     def edited(content):
-        installing._edit("claude-code", path := write("settings.json", content), "our-hook")
+        installation._edit("claude-code", path := write("settings.json", content), "our-hook")
         return path.read_text(encoding="utf-8")
 
     assert WORD in (clean := edited(SETTINGS))

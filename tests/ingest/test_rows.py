@@ -9,7 +9,7 @@ from ingest.extensions import LONG_MAX, LONG_MIN, Decimal, Duration, Ip, parse_d
 from ingest.log.row import OWN_COLUMNS, SHARED_COLUMNS, pack, to_events, to_row, unpack
 from ingest.requests import EventBuilder, Outcome, Request
 from ingest.values import Entity, key, set_of
-from tests.support import SCHEMA, program_of, read
+from tests.helpers.support import SCHEMA, program_of, read
 
 longs = st.integers(LONG_MIN, LONG_MAX)
 entities = st.builds(Entity, st.sampled_from(["User", "A::B"]), st.text())

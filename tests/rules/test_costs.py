@@ -3,7 +3,7 @@
 import pytest
 
 from rules.incremental import IncrementalEvaluator
-from tests.support import SCHEMA, program_of, run, spelt_out
+from tests.helpers.support import SCHEMA, program_of, run, spelt_out
 
 SAME = "input.path: context.input.path"
 FLAT = [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import agreed, event_schema, events_of, line, program_of
+from tests.helpers.support import agreed, event_schema, events_of, line, program_of
 
 BOB = 'User::"bob"'
 OK = "output: {ok: true}"

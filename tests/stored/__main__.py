@@ -12,10 +12,10 @@ from pathlib import Path
 import duckdb
 
 from ingest.times import iso_text
-from tests.desk import answer_next
-from tests.hosts import Host, say, start_proxy
+from tests.helpers.admin import answer_next
+from tests.helpers.hosts import Host, say, start_proxy
+from tests.helpers.support import HOME, ROOT, Server, eventually, post, read, run
 from tests.stored import PHONE, POLICY, TABLE, rows
-from tests.support import HOME, ROOT, Server, eventually, post, read, run
 
 _VIEWS = "events decisions holds files commands connections requests tool_calls tool_actions protected sessions imports"
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.hosts import say
+from tests.helpers.hosts import say
+from tests.helpers.support import read, replayed, run
 from tests.stored import PHONE, POLICY, TABLE, rows
-from tests.support import read, replayed, run
 
 
 def assert_whole(state, views):

@@ -10,8 +10,8 @@ import duckdb
 import pytest
 
 import enforcer
-from tests.box import NO_ENV
-from tests.support import ENFORCER, ROOT, Server, eventually, post, read, replayed, run, sql
+from tests.helpers.box import NO_ENV
+from tests.helpers.support import ENFORCER, ROOT, Server, eventually, post, read, replayed, run, sql
 
 POLICY = (ROOT / "examples/policies/rate_limit.dw").read_text() + NO_ENV
 POLICY += 'forbid (principal, action == Tool::Action::"pay", resource) when { context.input.amount > 100 };'

@@ -6,8 +6,8 @@ import pytest
 from dogwood import native
 
 from ingest import vocabulary
-from tests.box import NO_ENV, PERMIT_ALL, forbid
-from tests.support import ROOT, Server, post, read, replayed, run, sql
+from tests.helpers.box import NO_ENV, PERMIT_ALL, forbid
+from tests.helpers.support import ROOT, Server, post, read, replayed, run, sql
 
 BUDGET = (ROOT / "examples/policies/rate_limit.dw").read_text()
 CUSTOMERS = 'formerly within 1d Box::Action::"fs:read"::response{input.path like "*/customers/*"}'

@@ -6,8 +6,8 @@ import duckdb
 import pytest
 
 from ingest.secrets import MASK, Scrubber
-from tests.box import PERMIT_ALL, forbid
-from tests.support import post, read, replayed, run, sample, sql
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.support import post, read, replayed, run, sample, sql
 
 LOOK_FIRST = """
 permit (principal, action, resource);

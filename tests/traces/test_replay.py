@@ -9,7 +9,7 @@ import pytest
 from ingest.errors import InputError
 from ingest.extensions import Decimal
 from ingest.values import BadDecimal, Entity, key, set_of
-from tests.support import ENFORCER, SCHEMA, events_of, line, post, read, run, spelt_out
+from tests.helpers.support import ENFORCER, SCHEMA, events_of, line, post, read, run, spelt_out
 
 TAINT = """
 @id("all") permit (principal, action, resource);

@@ -7,7 +7,7 @@ import subprocess
 from html.parser import HTMLParser
 
 from tests.benchmarks.workloads import WINDOWED, make_log
-from tests.support import ROOT, post, read, run
+from tests.helpers.support import ROOT, post, read, run
 
 BUDGET = (ROOT / "examples/policies/rate_limit.dw").read_text()
 HOSTILE = '"><img src=x onerror="document.title=1"><script>document.title=2</script></title></svg>{{7*7}}'

@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support import ROOT, run
+from tests.helpers.support import ROOT, run
 
 LIBRARY = ROOT / "examples/policies"
 POST = 'input = { host = "slack.com", method = "POST" }'

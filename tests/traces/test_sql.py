@@ -5,7 +5,7 @@ import subprocess
 import pyarrow.parquet
 import pytest
 
-from tests.support import ENFORCER, Server, post, read, run, sql
+from tests.helpers.support import ENFORCER, Server, post, read, run, sql
 
 NASTY = "=cmd|'x'; DROP TABLE log --\x1b[31m\n\"é"
 COMMAND = {"command": "git status", "program": "git", "program_path": "/usr/bin/git", "arg_count": 1, "cwd": "/"}

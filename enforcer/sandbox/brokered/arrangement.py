@@ -6,16 +6,16 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from enforcer.base.own_code import own_code
+from enforcer.base.paths import INSIDE_VARIABLE
 from enforcer.config import variables
-from enforcer.own_code import own_code
-from enforcer.places import INSIDE_VARIABLE
-from enforcer.sandbox import places
 from enforcer.sandbox.brokered.alias import SOCKET
-from enforcer.sandbox.installations import chain
-from enforcer.sandbox.interpreters.names import ALIASES, SHELLS
-from enforcer.sandbox.layout import Entry, Layout
+from enforcer.sandbox.brokered.interpreters.names import ALIASES, SHELLS
 from enforcer.sandbox.macos.profile import canonical
-from enforcer.sandbox.plan import Plan, Spec
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.installations import chain
+from enforcer.sandbox.plan.layout import Entry, Layout
+from enforcer.sandbox.plan.planner import Plan, Spec
 from enforcer.sandbox.static import Static
 from ingest.paths import links_to, within
 
@@ -58,7 +58,7 @@ class Arrangement:
             Path(self.aliases, name).chmod(0o500)
         Path(self._own_file(variables.CERTIFICATE)).write_bytes(certificate)
         Path(self._own_file(places.DENIALS)).touch()
-        shutil.copy(Path(places.__file__).with_name("node_proxy.cjs"), self.own)
+        shutil.copy(Path(__file__).parent.with_name("node_proxy.cjs"), self.own)
 
     def _own_file(self, text: str) -> str:
         return text.replace(f"{places.OWN}/", f"{self.own}/")

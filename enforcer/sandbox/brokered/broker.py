@@ -17,29 +17,29 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from enforcer.link import Link, Lost
-from enforcer.sandbox import places
+from enforcer.base.logging import say
+from enforcer.ipc.link import Link, Lost
 from enforcer.sandbox.bounds import KILLED, SAMPLE_SECONDS, Bounds
 from enforcer.sandbox.brokered.arrangement import Arrangement
 from enforcer.sandbox.brokered.conversation import Conversation
 from enforcer.sandbox.brokered.files import Files
+from enforcer.sandbox.brokered.interpreters.messages import Launch
 from enforcer.sandbox.brokered.probe import require_denials
 from enforcer.sandbox.brokered.starts import Start, Starts
 from enforcer.sandbox.brokered.tree import Tree
-from enforcer.sandbox.brokers import Brokers
-from enforcer.sandbox.interpreters.messages import Launch
 from enforcer.sandbox.judge import Denied, Judge, Project
+from enforcer.sandbox.mcp_servers import Brokers
 from enforcer.sandbox.notices import Notices
-from enforcer.sandbox.plan import Plan
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.planner import Plan
 from enforcer.sandbox.services import Services
 from enforcer.sandbox.static import Command, Platform, Running
 from enforcer.sandbox.waits import Waits
-from enforcer.saying import say
 from ingest.errors import InputError, StateError
 
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
 _PASSED_ON = (*_FROM_TERMINAL, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-_WORKER = "from enforcer.sandbox.interpreters.worker import main; main()"
+_WORKER = "from enforcer.sandbox.brokered.interpreters.worker import main; main()"
 _NOT_STARTED, _MAX_CONVERSATIONS = 126, 200
 
 

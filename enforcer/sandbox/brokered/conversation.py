@@ -9,17 +9,17 @@ from contextlib import suppress
 
 from msgspec import DecodeError, ValidationError
 
-from enforcer.link import Lost
+from enforcer.base.logging import say
+from enforcer.ipc.link import Lost
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.brokered.files import Files
+from enforcer.sandbox.brokered.interpreters import messages as m
 from enforcer.sandbox.brokered.starts import Start, Starts
 from enforcer.sandbox.brokered.tree import error
-from enforcer.sandbox.interpreters import messages as m
 from enforcer.sandbox.judge import Denied, Judge
 from enforcer.sandbox.waits import Held
-from enforcer.saying import say
 
-_PATIENCE_SECONDS, _MAX_OPEN, _MAX_STARTED = 10, 64, 1000
+_TIMEOUT_SECONDS, _MAX_OPEN, _MAX_STARTED = 10, 64, 1000
 _CUT_OFF = -1
 
 
@@ -40,7 +40,7 @@ class Conversation:
         self._open: dict[int, int] = {}
         self._bounds = bounds
         self.held: m.Request | None = None
-        channel.settimeout(_PATIENCE_SECONDS)
+        channel.settimeout(_TIMEOUT_SECONDS)
 
     def answer(self, again: bool) -> bool:
         """False once the worker has hung up, has stalled in mid-message, or has sent something else.

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from enforcer.sandbox import accesses, places
+from enforcer.sandbox import accesses
 from enforcer.sandbox import operations as op
+from enforcer.sandbox.brokered.interpreters.messages import MAX_FILE_BYTES, Change, Status
 from enforcer.sandbox.brokered.tree import Place, Tree, checked, error, folded
-from enforcer.sandbox.interpreters.messages import MAX_FILE_BYTES, Change, Status
 from enforcer.sandbox.judge import NOT_PUBLIC, Caller, Judge
-from enforcer.sandbox.layout import Layout
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.layout import Layout
 from ingest.paths import as_text, is_public, overlap
 
 

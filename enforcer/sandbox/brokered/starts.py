@@ -8,17 +8,18 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
-from enforcer.attachment import Step
-from enforcer.sandbox import aliases, commands
+from enforcer.ipc.messages import Step
+from enforcer.sandbox import commands
 from enforcer.sandbox.brokered.arrangement import Arrangement
+from enforcer.sandbox.brokered.interpreters.messages import Begin
+from enforcer.sandbox.brokered.interpreters.names import ALIASES, INSIDE, PYTHONS, SHELLS
 from enforcer.sandbox.brokered.tree import Tree, error
-from enforcer.sandbox.installations import HEAD_BYTES, MAX_INTERPRETERS, found_by_env, interpreter_of
-from enforcer.sandbox.interpreters.messages import Begin
-from enforcer.sandbox.interpreters.names import ALIASES, INSIDE, PYTHONS, SHELLS
 from enforcer.sandbox.judge import Denied, Judge
-from enforcer.sandbox.layout import RUN, Layout
 from enforcer.sandbox.operations import EXECUTE
-from enforcer.sandbox.plan import Plan, Spec
+from enforcer.sandbox.plan import aliases
+from enforcer.sandbox.plan.installations import HEAD_BYTES, MAX_INTERPRETERS, found_by_env, interpreter_of
+from enforcer.sandbox.plan.layout import RUN, Layout
+from enforcer.sandbox.plan.planner import Plan, Spec
 from ingest.event import Channel
 from ingest.paths import spelt
 from ingest.vocabulary import UTILITIES, command_inputs

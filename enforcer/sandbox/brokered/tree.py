@@ -13,9 +13,9 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from enforcer.sandbox import places
-from enforcer.sandbox.interpreters.messages import MAX_DEPTH
-from enforcer.sandbox.layout import Layout
+from enforcer.sandbox.brokered.interpreters.messages import MAX_DEPTH
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.layout import Layout
 from ingest.paths import ancestors, name_through, within
 
 _MAX_LINKS, _MAX_PATH = 40, 4096

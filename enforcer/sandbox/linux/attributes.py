@@ -10,12 +10,12 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-from enforcer.sandbox.layout import CHANGE, READ, WRITE
-from enforcer.sandbox.linux.call import Call, signed
+from enforcer.sandbox.linux.call import SystemCall, signed
 from enforcer.sandbox.linux.kernel import AT_FDCWD, error, only, own, syscall
 from enforcer.sandbox.linux.resolve import Found, find, find_at, find_open
 from enforcer.sandbox.linux.superuser import IS_ROOT
 from enforcer.sandbox.operations import OVERWRITE, SET_ATTRIBUTES, Operation
+from enforcer.sandbox.plan.layout import CHANGE, READ, WRITE
 
 _MAX_NAME, _MAX_VALUE = 256, 65536
 _SET_ID = stat.S_ISUID | stat.S_ISGID
@@ -41,7 +41,7 @@ def _drop_privileges(path: str) -> None:
         os.chown(path, -1, -1)
 
 
-def refuse_privileged_mapping(call: Call, path: bytes, flags: int) -> None:
+def refuse_privileged_mapping(call: SystemCall, path: bytes, flags: int) -> None:
     """The kernel takes a program's privileges away when it is written, but not when that is done through memory."""
     if not IS_ROOT or flags & os.O_ACCMODE != os.O_RDWR or (flags & os.O_CREAT and flags & os.O_EXCL):
         return
@@ -54,7 +54,7 @@ def refuse_privileged_mapping(call: Call, path: bytes, flags: int) -> None:
         call.sandbox.judge.refuse(call, OVERWRITE, found.path, why)
 
 
-def check_access(call: Call, directory: int, address: int, mode: int, flags: int = 0) -> None:
+def check_access(call: SystemCall, directory: int, address: int, mode: int, flags: int = 0) -> None:
     """`access` tells root that it can read and write another user's file, where the supervisor would do that for it."""
     with suppress(OSError):
         found = find_at(call, directory, call.string(address), flags & ~_AT_EACCESS)
@@ -65,7 +65,9 @@ def check_access(call: Call, directory: int, address: int, mode: int, flags: int
     return call.proceed()  # It changes nothing, whatever its arguments have become.
 
 
-def _change(call: Call, found: Found, change: Callable[[str], object], operation: Operation = SET_ATTRIBUTES) -> None:
+def _change(
+    call: SystemCall, found: Found, change: Callable[[str], object], operation: Operation = SET_ATTRIBUTES
+) -> None:
     call.confirm()
     status = os.fstat(found.descriptor)
     if found.path:
@@ -79,7 +81,7 @@ def _change(call: Call, found: Found, change: Callable[[str], object], operation
     call.succeed()
 
 
-def truncate(call: Call, found: Found, length: int) -> None:
+def truncate(call: SystemCall, found: Found, length: int) -> None:
     if length >> 63:
         raise error(errno.EINVAL)
     if not call.sandbox.bounds.admits_size(length):
@@ -87,7 +89,7 @@ def truncate(call: Call, found: Found, length: int) -> None:
     _change(call, found, lambda path: os.truncate(path, length), OVERWRITE)
 
 
-def set_mode(call: Call, found: Found, mode: int) -> None:
+def set_mode(call: SystemCall, found: Found, mode: int) -> None:
     if stat.S_ISLNK(kind := os.fstat(found.descriptor).st_mode):
         raise error(errno.EOPNOTSUPP)
 
@@ -98,7 +100,7 @@ def set_mode(call: Call, found: Found, mode: int) -> None:
     _change(call, found, change)
 
 
-def _kept_by_root(call: Call, found: Found, user: int, group: int) -> tuple[int, int]:
+def _kept_by_root(call: SystemCall, found: Found, user: int, group: int) -> tuple[int, int]:
     """Root's `tar` fails if `chown` does, and with no capability it could not enter a directory that it gave away. So
     most ids are ignored. A file can go to its directory's owner, which is how an editor keeps the owner it found."""
     users, groups = {os.getuid()}, {os.getgid()}
@@ -109,14 +111,14 @@ def _kept_by_root(call: Call, found: Found, user: int, group: int) -> tuple[int,
     return user if user in users else -1, group if group in groups else -1
 
 
-def set_owner(call: Call, found: Found, user: int, group: int) -> None:
+def set_owner(call: SystemCall, found: Found, user: int, group: int) -> None:
     user, group = (-1 if signed(id_) == -1 else id_ & 0xFFFFFFFF for id_ in (user, group))
     if IS_ROOT:
         user, group = _kept_by_root(call, found, user, group)
     _change(call, found, lambda path: os.chown(path, user, group))
 
 
-def set_times(call: Call, directory: int, address: int, times: int, scale: int | None, flags: int = 0) -> None:
+def set_times(call: SystemCall, directory: int, address: int, times: int, scale: int | None, flags: int = 0) -> None:
     """`times` points to two whole seconds, or if there is a `scale`, to two with fractions of that many nanoseconds."""
     given = None
     if times and scale is None:
@@ -135,7 +137,7 @@ def set_times(call: Call, directory: int, address: int, times: int, scale: int |
     _change(call, found, lambda path: syscall("utimensat", AT_FDCWD, path.encode(), given, 0))
 
 
-def set_extended(call: Call, found: Found, name_at: int, value_at: int, size: int, flags: int) -> None:
+def set_extended(call: SystemCall, found: Found, name_at: int, value_at: int, size: int, flags: int) -> None:
     if size > _MAX_VALUE:
         raise error(errno.E2BIG)
     name, value = call.string(name_at, _MAX_NAME, errno.ERANGE), call.memory(value_at, size)
@@ -147,6 +149,6 @@ def set_extended(call: Call, found: Found, name_at: int, value_at: int, size: in
     _change(call, found, change)
 
 
-def remove_extended(call: Call, found: Found, name_at: int) -> None:
+def remove_extended(call: SystemCall, found: Found, name_at: int) -> None:
     name = call.string(name_at, _MAX_NAME, errno.ERANGE)
     _change(call, found, lambda path: os.removexattr(path, name))

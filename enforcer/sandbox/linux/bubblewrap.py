@@ -15,15 +15,15 @@ import socket
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 
-from enforcer import hooks
+from enforcer import hooks, sandbox
+from enforcer.base.paths import INSIDE
 from enforcer.config import variables
-from enforcer.places import INSIDE
-from enforcer.sandbox import places
-from enforcer.sandbox.layout import CHANGE, GRANTS, WRITE, Entry, Layout
 from enforcer.sandbox.linux import requirements, superuser
 from enforcer.sandbox.linux.kernel import WITHOUT_LINKS, drop_capabilities, error, forbid_new_privileges, pin, syscall
 from enforcer.sandbox.linux.mounts import FLAGS
-from enforcer.sandbox.plan import STATE
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.layout import CHANGE, GRANTS, WRITE, Entry, Layout
+from enforcer.sandbox.plan.planner import STATE
 from ingest.errors import StateError
 from ingest.paths import ancestors
 
@@ -38,7 +38,7 @@ _ARGUMENTS, _INFO, _MAPPED, _FILES = 3, 4, 5, 6
 _OWN_FILES = {
     places.DENIALS: os.devnull,
     variables.CERTIFICATE: os.devnull,
-    variables.NODE_PROXY: os.path.join(os.path.dirname(places.__file__), "node_proxy.cjs"),
+    variables.NODE_PROXY: os.path.join(os.path.dirname(sandbox.__file__), "node_proxy.cjs"),
     INSIDE: os.path.join(os.path.dirname(hooks.__file__), "client.bash"),
 }
 _CLOSE_ON_EXEC = 1

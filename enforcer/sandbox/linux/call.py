@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import Struct
 
-from enforcer.link import Link
+from enforcer.ipc.link import Link
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.judge import Judge
-from enforcer.sandbox.layout import Layout
 from enforcer.sandbox.linux import kernel
 from enforcer.sandbox.linux.bubblewrap import Namespaces
 from enforcer.sandbox.linux.kernel import AT_FDCWD, PATH_MAX, error, read_page
 from enforcer.sandbox.notices import Notices
-from enforcer.sandbox.plan import Plan, Spec
+from enforcer.sandbox.plan.layout import Layout
+from enforcer.sandbox.plan.planner import Plan, Spec
 from enforcer.sandbox.services import Services
 
 if TYPE_CHECKING:
     from enforcer.sandbox.linux.drafts import Drafts
-    from enforcer.sandbox.linux.tracing import Tracer
+    from enforcer.sandbox.linux.tracer import Tracer
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _CONTINUE, _AND_SEND, _SYNC_WAKE_UP = 1, 2, 1
@@ -73,7 +73,7 @@ def signed(register: int) -> int:
     return (register + 0x80000000 & 0xFFFFFFFF) - 0x80000000
 
 
-class Call:
+class SystemCall:
     """A handler answers it, raises `OSError` to fail it, or returns an `Attempt`."""
 
     __slots__ = ("_borrowed", "_id", "_kept", "_program", "_status", "arguments", "names", "number", "pid", "sandbox")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from enforcer.sandbox.linux import attributes, names, programs, sockets
-from enforcer.sandbox.linux.call import Attempt, Call, signed
+from enforcer.sandbox.linux.call import Attempt, SystemCall, signed
 from enforcer.sandbox.linux.kernel import AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, only
 from enforcer.sandbox.linux.kernel import AT_FDCWD as CWD
 from enforcer.sandbox.linux.kernel import AT_SYMLINK_NOFOLLOW as ITSELF
@@ -14,18 +14,18 @@ from enforcer.sandbox.linux.opens import open_file
 from enforcer.sandbox.linux.resolve import Found, find_at, find_open
 from enforcer.sandbox.linux.terminal import signal_own_group
 
-Handler: TypeAlias = Callable[[Call, list[int]], Attempt | None]
+Handler: TypeAlias = Callable[[SystemCall, list[int]], Attempt | None]
 
 
-def _at(call: Call, directory: int, address: int, flags: int = 0) -> Found:
+def _at(call: SystemCall, directory: int, address: int, flags: int = 0) -> Found:
     return find_at(call, signed(directory), call.string(address), flags)
 
 
-def _fd(call: Call, number: int) -> Found:
+def _fd(call: SystemCall, number: int) -> Found:
     return find_open(call, signed(number))
 
 
-def _open(call: Call, path: bytes, flags: int, mode: int) -> Attempt | None:
+def _open(call: SystemCall, path: bytes, flags: int, mode: int) -> Attempt | None:
     attributes.refuse_privileged_mapping(call, path, flags)
     return open_file(call, path, flags, attributes.file_mode(mode))
 

@@ -18,7 +18,7 @@ from enforcer.sandbox.operations import CREATE, OVERWRITE
 from enforcer.sandbox.waits import Held, Waits
 
 if TYPE_CHECKING:
-    from enforcer.sandbox.linux.call import Call
+    from enforcer.sandbox.linux.call import SystemCall
     from enforcer.sandbox.linux.resolve import Slot
 
 _CLOSE_ON_EXEC = 1
@@ -67,7 +67,7 @@ class Drafts:
         self._waits, self._denied = waits, denied
         self.open: list[_Draft] = []
 
-    def takes(self, call: "Call", path: str, flags: int) -> bool:
+    def takes(self, call: "SystemCall", path: str, flags: int) -> bool:
         """Git's rewriting of a pointer, and anyone's making of a config. Any other open has no `git_keys`."""
         if ".git" not in path or flags & os.O_ACCMODE != os.O_WRONLY or len(self.open) >= _MAX_OPEN:
             return False
@@ -78,7 +78,7 @@ class Drafts:
                 return not os.path.lexists(path)
         return False
 
-    def begin(self, call: "Call", place: "Slot", mode: int) -> int:
+    def begin(self, call: "SystemCall", place: "Slot", mode: int) -> int:
         """Returns the descriptor for the caller."""
         judge = call.sandbox.judge
         judge.settle(call, judge.steps(call, [(CREATE.unreported().with_inputs(git_keys=[]), place.path)]))

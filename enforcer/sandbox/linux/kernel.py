@@ -19,7 +19,7 @@ PAGE = 4096
 _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 24, 36, 38
 _CAPABILITIES_V3 = 0x20080522
 _PIDFD_THREAD = os.O_EXCL
-_PATIENCE_SECONDS = 0.02
+_TIMEOUT_SECONDS = 0.02
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _syscall = _libc.syscall
@@ -112,7 +112,7 @@ def signal_descriptor(signals: Iterable[int]) -> int:
 def impatience() -> Iterator[None]:
     """A system call in the block that a sandboxed process manages to make wait is interrupted."""
     signal.signal(signal.SIGALRM, lambda *_: None)
-    signal.setitimer(signal.ITIMER_REAL, _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, _TIMEOUT_SECONDS, _TIMEOUT_SECONDS)
     try:
         yield
     finally:

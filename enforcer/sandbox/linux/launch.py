@@ -15,12 +15,12 @@ from typing import NoReturn
 
 from msgspec import Struct
 
+from enforcer.base.logging import say
 from enforcer.sandbox import bounds
-from enforcer.sandbox.layout import READ, RUN, Layout
 from enforcer.sandbox.linux import kernel, landlock, requirements, seccomp
 from enforcer.sandbox.linux.bubblewrap import Namespaces
+from enforcer.sandbox.plan.layout import READ, RUN, Layout
 from enforcer.sandbox.static import Command
-from enforcer.saying import say
 from ingest.errors import StateError
 
 _NO_SECCOMP = "seccomp: "

@@ -48,7 +48,7 @@ NEWEST_CALL = 462
 """Any with a higher number could be a door that nobody here has looked at."""
 
 
-class Machine(Struct, frozen=True):
+class Architecture(Struct, frozen=True):
     audit: int
     """How seccomp knows the calling convention."""
     numbers: dict[str, int]
@@ -70,14 +70,14 @@ def _words(*instructions: int) -> bytes:
 
 
 MACHINES = {
-    "x86_64": Machine(
+    "x86_64": Architecture(
         0xC000003E,
         _numbers(1),
         bytes.fromhex("b822000000 0f05 ebf7"),  # mov eax, pause; syscall; jmp back
         b"\x90",
         lambda status: b"\xbf" + _words(status) + bytes.fromhex("b8e7000000 0f05"),  # edi = status; exit_group
     ),
-    "aarch64": Machine(
+    "aarch64": Architecture(
         0xC00000B7,
         _numbers(2),
         # x0 to x3 = 0; x8 = ppoll; svc; b back

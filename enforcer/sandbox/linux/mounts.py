@@ -5,7 +5,7 @@ A rule holds for all that is beneath it. So wherever less is to be had than abov
 
 import os
 
-from enforcer.sandbox.layout import CHANGE, LIST, READ, RUN, WRITE
+from enforcer.sandbox.plan.layout import CHANGE, LIST, READ, RUN, WRITE
 from enforcer.sandbox.static import Static
 from ingest.errors import InputError
 from ingest.paths import ancestors

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from enforcer.sandbox import accesses
-from enforcer.sandbox.linux.call import Call
+from enforcer.sandbox.linux.call import SystemCall
 from enforcer.sandbox.linux.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW, error, own, syscall
 from enforcer.sandbox.linux.resolve import Found, Slot, slot
 from enforcer.sandbox.operations import CREATE, CREATE_DIR, MOVE, OVERWRITE, REMOVE_DIR, REMOVE_FILE, SYMLINK, Access
@@ -17,21 +17,21 @@ _NO_REPLACE, _EXCHANGE = 1, 2
 _NOT_REMOVED = {b"": errno.EBUSY, b".": errno.EINVAL, b"..": errno.ENOTEMPTY}
 
 
-def _vacant(call: Call, path: bytes) -> Slot:
+def _vacant(call: SystemCall, path: bytes) -> Slot:
     place = slot(call, path, errno.EEXIST)
     if place.mode():
         raise error(errno.EEXIST)
     return place
 
 
-def make_directory(call: Call, path: bytes, mode: int) -> None:
+def make_directory(call: SystemCall, path: bytes, mode: int) -> None:
     place = _vacant(call, path)
     with call.sandbox.judge.permit(call, [(CREATE_DIR, place.path)]), call.umask():
         os.mkdir(place.name, mode & 0o7777, dir_fd=place.parent)
     call.succeed()
 
 
-def make_node(call: Call, path: bytes, mode: int) -> None:
+def make_node(call: SystemCall, path: bytes, mode: int) -> None:
     if (kind := stat.S_IFMT(mode & 0xFFFF)) not in (0, stat.S_IFREG, stat.S_IFIFO, stat.S_IFSOCK):
         raise error(errno.EPERM if kind in (stat.S_IFDIR, stat.S_IFCHR, stat.S_IFBLK) else errno.EINVAL)
     place = _vacant(call, path)
@@ -40,7 +40,7 @@ def make_node(call: Call, path: bytes, mode: int) -> None:
     call.succeed()
 
 
-def remove(call: Call, path: bytes, is_directory: bool) -> None:
+def remove(call: SystemCall, path: bytes, is_directory: bool) -> None:
     last = path.rstrip(b"/").rpartition(b"/")[2]
     place = slot(call, path, _NOT_REMOVED.get(last, 0) if is_directory else errno.EISDIR)
     if stat.S_ISDIR(place.status().st_mode) != is_directory:
@@ -52,7 +52,7 @@ def remove(call: Call, path: bytes, is_directory: bool) -> None:
     call.succeed()
 
 
-def make_symlink(call: Call, target: bytes, path: bytes) -> None:
+def make_symlink(call: SystemCall, target: bytes, path: bytes) -> None:
     if not target:
         raise error(errno.ENOENT)
     place = _vacant(call, path)
@@ -73,7 +73,7 @@ def _require_one_mount(one: int, other: int) -> None:
         raise error(errno.EXDEV)
 
 
-def make_link(call: Call, source: Found, path: bytes) -> None:
+def make_link(call: SystemCall, source: Found, path: bytes) -> None:
     place = _vacant(call, path)
     if not source.path or stat.S_ISDIR(mode := os.fstat(source.descriptor).st_mode):
         raise error(errno.EPERM if source.path else errno.ENOENT)
@@ -85,12 +85,12 @@ def make_link(call: Call, source: Found, path: bytes) -> None:
     call.succeed()
 
 
-def _moving(call: Call, source: Slot, destination: Slot, replaced: int) -> Iterator[Access]:
+def _moving(call: SystemCall, source: Slot, destination: Slot, replaced: int) -> Iterator[Access]:
     contents = accesses.beneath(source.parent, source.name.rstrip(b"/"))
     return accesses.of_move(call.sandbox.layout, source.path, destination.path, source.mode(), replaced, contents)
 
 
-def rename(call: Call, old: bytes, new: bytes, flags: int) -> None:
+def rename(call: SystemCall, old: bytes, new: bytes, flags: int) -> None:
     if flags not in (0, _NO_REPLACE, _EXCHANGE):
         raise error(errno.EINVAL)
     source = slot(call, old, errno.EBUSY)

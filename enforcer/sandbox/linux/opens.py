@@ -7,13 +7,13 @@ import select
 import stat
 
 from enforcer.config.variables import CERTIFICATE
-from enforcer.sandbox import places
 from enforcer.sandbox.judge import NOT_PUBLIC
-from enforcer.sandbox.layout import READ, Zone
-from enforcer.sandbox.linux.call import Attempt, Call
+from enforcer.sandbox.linux.call import Attempt, SystemCall
 from enforcer.sandbox.linux.kernel import error, own, syscall
 from enforcer.sandbox.linux.resolve import Found, find, slot, walk
 from enforcer.sandbox.operations import CREATE, ENUMERATE, OPEN, OVERWRITE, Operation
+from enforcer.sandbox.plan import places
+from enforcer.sandbox.plan.layout import READ, Zone
 from ingest.paths import is_public
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
@@ -34,11 +34,11 @@ def _operations(flags: int, writing: Operation = OVERWRITE) -> list[Operation]:
     return [OPEN] * (mode != os.O_WRONLY) + [writing] * bool(writes)
 
 
-def reopened(call: Call, descriptor: int, flags: int) -> int:
+def reopened(call: SystemCall, descriptor: int, flags: int) -> int:
     return call.keep(os.open(own(descriptor), flags & ~_DONE_WITH | os.O_NOCTTY))
 
 
-def open_file(call: Call, path: bytes, flags: int, mode: int) -> Attempt | None:
+def open_file(call: SystemCall, path: bytes, flags: int, mode: int) -> Attempt | None:
     opened = _open_or_create(call, path, flags, mode)
     if not isinstance(opened, int):
         return opened
@@ -46,7 +46,7 @@ def open_file(call: Call, path: bytes, flags: int, mode: int) -> Attempt | None:
     return None
 
 
-def _open_or_create(call: Call, path: bytes, flags: int, mode: int) -> int | Attempt:
+def _open_or_create(call: SystemCall, path: bytes, flags: int, mode: int) -> int | Attempt:
     if flags & _UNNAMED:  # A file with no name cannot be judged. Callers fall back on a named one.
         raise error(errno.EOPNOTSUPP)
     if flags & os.O_CREAT and flags & os.O_DIRECTORY:
@@ -76,7 +76,7 @@ def _open_or_create(call: Call, path: bytes, flags: int, mode: int) -> int | Att
     raise error(errno.EAGAIN)
 
 
-def _where_it_leads(call: Call, path: bytes, flags: int) -> bytes:
+def _where_it_leads(call: SystemCall, path: bytes, flags: int) -> bytes:
     """A file is made at the far end of a dangling link."""
     if stat.S_ISLNK(slot(call, path, errno.EISDIR).mode()) and not flags & os.O_NOFOLLOW:
         walked = walk(call, path, True)
@@ -84,7 +84,7 @@ def _where_it_leads(call: Call, path: bytes, flags: int) -> bytes:
     return path
 
 
-def _create(call: Call, path: bytes, flags: int, mode: int) -> int:
+def _create(call: SystemCall, path: bytes, flags: int, mode: int) -> int:
     place = slot(call, path, errno.EEXIST)
     if place.name.endswith(b"/") or place.mode():
         raise error(errno.EISDIR if place.name.endswith(b"/") else errno.EEXIST)
@@ -95,7 +95,7 @@ def _create(call: Call, path: bytes, flags: int, mode: int) -> int:
         return call.keep(os.open(place.name, flags | os.O_EXCL | os.O_NOCTTY, mode & 0o7777, dir_fd=place.parent))
 
 
-def _open(call: Call, found: Found, flags: int) -> int | Attempt:
+def _open(call: SystemCall, found: Found, flags: int) -> int | Attempt:
     sandbox, descriptor, path = call.sandbox, found.descriptor, found.path
     status, zone, judge = os.fstat(descriptor), sandbox.layout.zone(path), sandbox.judge
     kind = stat.S_IFMT(status.st_mode)
@@ -137,7 +137,7 @@ def _open(call: Call, found: Found, flags: int) -> int | Attempt:
     return opened
 
 
-def _is_setting_of_a_process(call: Call, found: Found, zone: Zone, status: os.stat_result, flags: int) -> bool:
+def _is_setting_of_a_process(call: SystemCall, found: Found, zone: Zone, status: os.stat_result, flags: int) -> bool:
     """Also refuses what the supervisor's own standing would open in `/proc` and the system's directories."""
     part = _OF_A_PROCESS.fullmatch(found.path) if zone.base == "processes" else None
     operation = _operations(flags)[0]
@@ -148,7 +148,7 @@ def _is_setting_of_a_process(call: Call, found: Found, zone: Zone, status: os.st
     return bool(part and part[1] in _WRITABLE_OF_A_PROCESS)
 
 
-def _open_again(call: Call, found: Found, flags: int) -> int:
+def _open_again(call: SystemCall, found: Found, flags: int) -> int:
     """As through `/dev/stdin`. With no name to judge, it gives no more access than the sandbox has already."""
     wanted = {operation.right for operation in _operations(flags)}
     if found.held is None or not wanted <= {operation.right for operation in _operations(found.held)}:
@@ -161,13 +161,13 @@ def _as_asked(descriptor: int, flags: int) -> int:
     return descriptor
 
 
-def _fill(call: Call, descriptor: int, text: bytes) -> None:
+def _fill(call: SystemCall, descriptor: int, text: bytes) -> None:
     """It is never emptied first, since another process may be reading it."""
     os.pwrite(file := reopened(call, descriptor, os.O_WRONLY), text, 0)
     os.ftruncate(file, len(text))
 
 
-def _open_device(call: Call, found: Found, status: os.stat_result, flags: int) -> int:
+def _open_device(call: SystemCall, found: Found, status: os.stat_result, flags: int) -> int:
     if status.st_rdev == _TERMINAL:  # It stands for the terminal of whoever opens it.
         with open(f"/proc/{call.pid}/stat", "rb") as file:
             session, terminal = map(int, file.read().rpartition(b")")[2].split()[3:5])
@@ -193,7 +193,7 @@ def _has_had_writer(reader: int) -> bool:
         os.close(scratch[1])
 
 
-def _open_fifo(call: Call, descriptor: int, flags: int) -> Attempt:
+def _open_fifo(call: SystemCall, descriptor: int, flags: int) -> Attempt:
     """The caller waits for the other end, and the supervisor does not."""
     mode, waits = flags & os.O_ACCMODE, not flags & os.O_NONBLOCK
     opened: int | None = None

@@ -8,18 +8,19 @@ import time
 
 from msgspec import Struct
 
-from enforcer.attachment import Step
-from enforcer.sandbox import aliases, commands
-from enforcer.sandbox.installations import HEAD_BYTES, MAX_INTERPRETERS, found_by_env, interpreter_of
+from enforcer.ipc.messages import Step
+from enforcer.sandbox import commands
 from enforcer.sandbox.judge import Denied
-from enforcer.sandbox.layout import RUN
-from enforcer.sandbox.linux.call import Call
+from enforcer.sandbox.linux.call import SystemCall
 from enforcer.sandbox.linux.kernel import AT_FDCWD, PAGE, error, own, read_page
 from enforcer.sandbox.linux.opens import reopened
 from enforcer.sandbox.linux.resolve import Found, find, find_at
-from enforcer.sandbox.linux.tracing import Start
+from enforcer.sandbox.linux.tracer import Start
 from enforcer.sandbox.operations import EXECUTE
-from enforcer.sandbox.plan import Spec
+from enforcer.sandbox.plan import aliases
+from enforcer.sandbox.plan.installations import HEAD_BYTES, MAX_INTERPRETERS, found_by_env, interpreter_of
+from enforcer.sandbox.plan.layout import RUN
+from enforcer.sandbox.plan.planner import Spec
 from ingest.event import Channel
 from ingest.paths import spelt
 
@@ -29,7 +30,7 @@ _ELF_64, _PT_INTERP = 2, 3
 _SEARCH_SECONDS = 0.5
 
 
-def _arguments(call: Call, address: int) -> list[str]:
+def _arguments(call: SystemCall, address: int) -> list[str]:
     arguments, room, pointers = [], _MAX_COMMAND_BYTES, b""
     while address:
         while len(pointers) < 8:
@@ -44,14 +45,14 @@ def _arguments(call: Call, address: int) -> list[str]:
     return arguments or [""]  # As the kernel does.
 
 
-def _opened(call: Call, found: Found) -> int:
+def _opened(call: SystemCall, found: Found) -> int:
     mode = os.fstat(found.descriptor).st_mode
     if not (found.path and stat.S_ISREG(mode) and os.access(own(found.descriptor), os.X_OK)):
         raise error(errno.ELOOP if stat.S_ISLNK(mode) else errno.EACCES)
     return reopened(call, found.descriptor, os.O_RDONLY)
 
 
-def _loader(call: Call, binary: int) -> Found | None:
+def _loader(call: SystemCall, binary: int) -> Found | None:
     """The file that an ELF program has the kernel load with it."""
     header = os.pread(binary, _ELF_HEADER.size, 0)
     bits, table_at, size, count = _ELF_HEADER.unpack(header.ljust(_ELF_HEADER.size, b"\0"))
@@ -75,7 +76,7 @@ class _Chain(Struct):
     first_line: list[str]
 
 
-def _chain(call: Call, found: Found, executed: str, argv: list[str]) -> _Chain:
+def _chain(call: SystemCall, found: Found, executed: str, argv: list[str]) -> _Chain:
     files: list[Found] = [found]
     first_line: list[str] = []
     while not (head := os.read(binary := _opened(call, files[-1]), HEAD_BYTES)).startswith(b"\x7fELF"):
@@ -88,12 +89,14 @@ def _chain(call: Call, found: Found, executed: str, argv: list[str]) -> _Chain:
     return _Chain(files, _loader(call, binary), argv, first_line)
 
 
-def _tools(call: Call, path: str) -> list[Spec]:
+def _tools(call: SystemCall, path: str) -> list[Spec]:
     """A tool's own tree is admitted already, so only the agent starts others."""
     return [] if call.sandbox.spec.tool else [tool for tool in call.sandbox.plan.tools if tool.resolved == path]
 
 
-def _request(call: Call, start: Start, files: list[Found], executed: str, tools: list[Spec]) -> tuple[Step, Channel]:
+def _request(
+    call: SystemCall, start: Start, files: list[Found], executed: str, tools: list[Spec]
+) -> tuple[Step, Channel]:
     sandbox, path = call.sandbox, files[0].path
     action, inputs = commands.describe(executed, path, start.argv, start.directory, bool(tools))
     inputs |= sandbox.judge.located("program_path", path)
@@ -104,7 +107,7 @@ def _request(call: Call, start: Start, files: list[Found], executed: str, tools:
     return Step(action, inputs, {}), "python" if commands.channel_of(files[-1].path) == "python" else "shell"
 
 
-def _decide(call: Call, start: Start, files: list[Found], executed: str) -> None:
+def _decide(call: SystemCall, start: Start, files: list[Found], executed: str) -> None:
     sandbox, judge, tools = call.sandbox, call.sandbox.judge, _tools(call, files[0].path)
     start.tool = aliases.chosen(tools, executed, start.argv)
     tools = [start.tool] if start.tool else [tool for tool in tools if not tool.timeout]
@@ -125,7 +128,7 @@ def _decide(call: Call, start: Start, files: list[Found], executed: str) -> None
             raise aliases.with_server(denial, start.tool) from None
 
 
-def start(call: Call, directory: int, path_at: int, arguments_at: int, flags: int) -> None:
+def start(call: SystemCall, directory: int, path_at: int, arguments_at: int, flags: int) -> None:
     sandbox, tracer = call.sandbox, call.sandbox.tracer
     name = call.string(path_at)
     found, executed = find_at(call, directory, name, flags), os.fsdecode(name)

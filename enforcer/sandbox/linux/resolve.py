@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from enforcer.sandbox.linux import kernel
 from enforcer.sandbox.linux.bubblewrap import KEEPERS
-from enforcer.sandbox.linux.call import Call
+from enforcer.sandbox.linux.call import SystemCall
 from enforcer.sandbox.linux.kernel import (
     AT_EMPTY_PATH,
     AT_FDCWD,
@@ -60,13 +60,13 @@ class Slot(Struct, gc=False):
             return 0
 
 
-def _kept(call: Call, descriptor: int) -> int:
+def _kept(call: SystemCall, descriptor: int) -> int:
     if descriptor < 0:
         raise error(-descriptor)
     return call.keep(descriptor)
 
 
-def identify(call: Call, descriptor: int) -> Found:
+def identify(call: SystemCall, descriptor: int) -> Found:
     """An object that was not found by a lookup. It has a name only if that name leads to it in the sandbox."""
     path = os.readlink(own(descriptor))
     if path.startswith("/") and (named := pin(call.sandbox.namespaces.root, os.fsencode(path), EXACTLY)) >= 0:  # noqa: SIM102
@@ -75,7 +75,7 @@ def identify(call: Call, descriptor: int) -> Found:
     return Found(descriptor, "")
 
 
-def _looked_up(call: Call, descriptor: int) -> Found:
+def _looked_up(call: SystemCall, descriptor: int) -> Found:
     path = os.readlink(own(_kept(call, descriptor)))
     # If it was replaced a moment ago, the kernel's name for it is one that no rule would match.
     if path.endswith(" (deleted)") and not identify(call, descriptor).path:
@@ -88,7 +88,7 @@ def _details(path: bytes | str, directory: int | None = None) -> dict[bytes, byt
         return {name: value.strip() for name, _, value in (line.partition(b":") for line in file)}
 
 
-def _through_process(call: Call, folder: bytes, name: bytes) -> Found:
+def _through_process(call: SystemCall, folder: bytes, name: bytes) -> Found:
     """A link such as `/proc/7/fd/3` leads to an object, and not to a path."""
     parent = _kept(call, pin(call.sandbox.namespaces.root, folder, EXACTLY))
     found = identify(call, call.keep(os.open(name, os.O_PATH, dir_fd=parent)))
@@ -101,7 +101,7 @@ def _through_process(call: Call, folder: bytes, name: bytes) -> Found:
     return found
 
 
-def _link_at(call: Call, path: bytes) -> bytes | None:
+def _link_at(call: SystemCall, path: bytes) -> bytes | None:
     if path in (b"/proc/self", b"/proc/thread-self"):  # The kernel would answer for the supervisor.
         status = kernel.status_of(call.pid)
         process, thread = status["NStgid"][-1], status["NSpid"][-1]
@@ -114,7 +114,7 @@ def _link_at(call: Call, path: bytes) -> bytes | None:
         os.close(descriptor)
 
 
-def walk(call: Call, path: bytes, follow: bool) -> bytes | Found:
+def walk(call: SystemCall, path: bytes, follow: bool) -> bytes | Found:
     """`path` with its links followed one by one. Its last component need not exist."""
     walked, names = _walk(call, path, follow)
     if names and isinstance(walked, bytes):
@@ -122,7 +122,7 @@ def walk(call: Call, path: bytes, follow: bool) -> bytes | Found:
     return walked
 
 
-def _walk(call: Call, path: bytes, follow: bool) -> tuple[bytes | Found, list[str]]:
+def _walk(call: SystemCall, path: bytes, follow: bool) -> tuple[bytes | Found, list[str]]:
     """With what `path` is called at each link."""
     here, pending, links, names = b"", path.split(b"/")[::-1], 0, list[str]()
     while pending:
@@ -160,11 +160,11 @@ def _walk(call: Call, path: bytes, follow: bool) -> tuple[bytes | Found, list[st
     return here, names
 
 
-def _is_decided(call: Call, path: str) -> bool:
+def _is_decided(call: SystemCall, path: str) -> bool:
     return bool(call.sandbox.layout.zone(path).decided)
 
 
-def find(call: Call, path: bytes, follow: bool = True) -> Found:
+def find(call: SystemCall, path: bytes, follow: bool = True) -> Found:
     root = call.sandbox.namespaces.root
     descriptor = pin(root, path, WITHOUT_LINKS if follow else EXACTLY)
     if descriptor in (-errno.ELOOP, -errno.EAGAIN):
@@ -182,14 +182,14 @@ def find(call: Call, path: bytes, follow: bool = True) -> Found:
     return _looked_up(call, descriptor)
 
 
-def find_open(call: Call, number: int) -> Found:
+def find_open(call: SystemCall, number: int) -> Found:
     """As the calls that take only a descriptor do."""
     if fcntl.fcntl(descriptor := call.descriptor(number), fcntl.F_GETFL) & os.O_PATH:
         raise error(errno.EBADF)
     return identify(call, descriptor)
 
 
-def find_at(call: Call, directory: int, path: bytes, flags: int) -> Found:
+def find_at(call: SystemCall, directory: int, path: bytes, flags: int) -> Found:
     """As the calls that take `AT_` flags do."""
     if kernel.only(flags, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) & AT_EMPTY_PATH and not path:
         if directory != AT_FDCWD:
@@ -198,7 +198,7 @@ def find_at(call: Call, directory: int, path: bytes, flags: int) -> Found:
     return find(call, call.absolute(directory, path), not flags & AT_SYMLINK_NOFOLLOW)
 
 
-def slot(call: Call, path: bytes, if_no_name: int) -> Slot:
+def slot(call: SystemCall, path: bytes, if_no_name: int) -> Slot:
     """`if_no_name` is the error for `/`, or a path that ends in `.` or `..`."""
     folder, _, name = path.rstrip(b"/").rpartition(b"/")
     parent = find(call, folder + b"/")

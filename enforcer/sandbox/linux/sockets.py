@@ -13,7 +13,7 @@ import struct
 import time
 
 from enforcer.sandbox.linux import kernel, landlock
-from enforcer.sandbox.linux.call import Attempt, Call
+from enforcer.sandbox.linux.call import Attempt, SystemCall
 from enforcer.sandbox.linux.kernel import AT_FDCWD, error, own, syscall
 from enforcer.sandbox.linux.resolve import Slot, find, slot
 from enforcer.sandbox.operations import CREATE, OVERWRITE
@@ -22,7 +22,7 @@ _UNIX = struct.pack("H", socket.AF_UNIX)
 _MAX_ADDRESS, _MAX_UNIX_ADDRESS = 128, 110
 
 
-def _address(call: Call, at: int, length: int) -> tuple[bytes, bytes]:
+def _address(call: SystemCall, at: int, length: int) -> tuple[bytes, bytes]:
     """The address, and the path in it if it has one."""
     if not 0 <= length <= _MAX_ADDRESS:
         raise error(errno.EINVAL)
@@ -33,7 +33,7 @@ def _address(call: Call, at: int, length: int) -> tuple[bytes, bytes]:
     return address, address[2:].partition(b"\0")[0] if is_unix else b""
 
 
-def _bind_inside(call: Call, descriptor: int, place: Slot, name: bytes) -> None:
+def _bind_inside(call: SystemCall, descriptor: int, place: Slot, name: bytes) -> None:
     """A socket remembers its name as it was given, and servers pass that on. So it is bound from inside the sandbox."""
     directory = call.directory(AT_FDCWD)
     is_direct = os.path.normpath(os.path.join(directory, name)) == os.fsencode(place.path)
@@ -49,7 +49,7 @@ def _bind_inside(call: Call, descriptor: int, place: Slot, name: bytes) -> None:
     call.keep(call.sandbox.namespaces.within(bound))
 
 
-def bind(call: Call, number: int, at: int, length: int) -> None:
+def bind(call: SystemCall, number: int, at: int, length: int) -> None:
     _, name = _address(call, at, length)
     if not name:
         return call.proceed()  # If it has become a path by now, Landlock refuses it.
@@ -74,7 +74,7 @@ def _option(descriptor: int, name: int, length: int) -> bytes:
         borrowed.detach()
 
 
-def connect(call: Call, number: int, at: int, length: int) -> Attempt:
+def connect(call: SystemCall, number: int, at: int, length: int) -> Attempt:
     sandbox, descriptor, (address, name) = call.sandbox, call.descriptor(number), _address(call, at, length)
     if _option(descriptor, kernel.SO_NETNS_COOKIE, 8) != sandbox.network:  # It came from outside, as a standard stream.
         raise error(errno.EACCES)

@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Iterator
 from socket import socket
 
+from enforcer.base.paths import INSIDE_PORT
 from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
-from enforcer.places import INSIDE_PORT
-from enforcer.sandbox.layout import CHANGE, LIST, READ, RUN, WRITE
 from enforcer.sandbox.linux import bubblewrap, kernel, landlock, mounts, requirements, seccomp, superuser
 from enforcer.sandbox.linux.launch import launch
-from enforcer.sandbox.plan import Plan
+from enforcer.sandbox.plan.layout import CHANGE, LIST, READ, RUN, WRITE
+from enforcer.sandbox.plan.planner import Plan
 from enforcer.sandbox.static import Command, Static
 
 _RIGHTS = {

@@ -19,10 +19,10 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from enforcer.sandbox.installations import outermost
+from enforcer.base.logging import say
 from enforcer.sandbox.linux import kernel
 from enforcer.sandbox.linux.kernel import AT_EMPTY_PATH, syscall
-from enforcer.saying import say
+from enforcer.sandbox.plan.installations import outermost
 
 IS_ROOT = os.geteuid() == 0
 

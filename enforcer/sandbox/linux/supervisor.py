@@ -14,26 +14,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from enforcer.base.logging import say
+from enforcer.base.paths import INSIDE_PORT
 from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
-from enforcer.link import Link, Lost
-from enforcer.places import INSIDE_PORT
+from enforcer.ipc.link import Link, Lost
 from enforcer.sandbox.bounds import KILLED, SAMPLE_SECONDS, Bounds
-from enforcer.sandbox.brokers import Brokers
 from enforcer.sandbox.judge import Denied, Judge, Project
 from enforcer.sandbox.linux import bubblewrap, kernel, requirements, superuser
-from enforcer.sandbox.linux.call import Attempt, Call, Sandbox, wake_synchronously
+from enforcer.sandbox.linux.call import Attempt, Sandbox, SystemCall, wake_synchronously
 from enforcer.sandbox.linux.dispatch import BY_NUMBER, HANDLERS
 from enforcer.sandbox.linux.drafts import Drafts
 from enforcer.sandbox.linux.launch import launch, supervised
 from enforcer.sandbox.linux.stand_in import StandIn
 from enforcer.sandbox.linux.terminal import Terminal
-from enforcer.sandbox.linux.tracing import ALWAYS_RESTART, NOT_STARTED, RESTART, Process, Start, Tracer
+from enforcer.sandbox.linux.tracer import ALWAYS_RESTART, NOT_STARTED, RESTART, Process, Start, Tracer
+from enforcer.sandbox.mcp_servers import Brokers
 from enforcer.sandbox.notices import Notices
-from enforcer.sandbox.plan import Plan, Spec
+from enforcer.sandbox.plan.planner import Plan, Spec
 from enforcer.sandbox.services import Services
 from enforcer.sandbox.static import Command
 from enforcer.sandbox.waits import Held, Waits
-from enforcer.saying import say
 from ingest.errors import StateError
 
 _RETRY_SECONDS = 0.005
@@ -43,7 +43,7 @@ _ENDING_SIGNALS = sum(
 _PORTS = (TELEMETRY_PORT, GATEWAY_PORT, INSIDE_PORT)
 
 
-def _error_stream(call: Call) -> int | None:
+def _error_stream(call: SystemCall) -> int | None:
     with suppress(OSError):
         stream = call.descriptor(2)
         return stream if fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR) else None
@@ -68,7 +68,7 @@ class Supervisor:
         """By their tool's process."""
         self._brokers = Brokers(link, notices, self._watch, self._unwatch)
         self._dying: list[int] = []
-        self._waiting: dict[Call, Attempt] = {}
+        self._waiting: dict[SystemCall, Attempt] = {}
         self._agent = 0
         self._status: int | None = None
 
@@ -125,14 +125,14 @@ class Supervisor:
 
     def _receive(self, sandbox: Sandbox) -> None:
         try:
-            call = Call(sandbox)
+            call = SystemCall(sandbox)
         except FileNotFoundError:  # A signal has interrupted it.
             return
         if self._drafts.open:
             self._drafts.publish_closed()
         self._answer(call, BY_NUMBER[call.number])
 
-    def _answer(self, call: Call, handler: Callable[[Call, list[int]], Attempt | None]) -> None:
+    def _answer(self, call: SystemCall, handler: Callable[[SystemCall, list[int]], Attempt | None]) -> None:
         waits = self._waits
         waits.owner = call.pid
         try:
@@ -156,11 +156,11 @@ class Supervisor:
             waits.finished()
         return call.close()
 
-    def _run_again(self, call: Call) -> None:
+    def _run_again(self, call: SystemCall) -> None:
         if self._still_waits(call):
             self._answer(call, BY_NUMBER[call.number])
 
-    def _still_waits(self, call: Call) -> bool:
+    def _still_waits(self, call: SystemCall) -> bool:
         """A call that is held is made again after a signal, unless that was meant to end it."""
         try:
             if call.sandbox.closed:
@@ -173,13 +173,13 @@ class Supervisor:
             call.fail(self._restart(call, pending & _ENDING_SIGNALS))
         return pending is None
 
-    def _restart(self, call: Call, ending: int) -> int:
+    def _restart(self, call: SystemCall, ending: int) -> int:
         """The error for an interrupted call. Only with signals that are `ending` can it become `EINTR`."""
         if ending:
             self._tracer.note_interruption(call.pid)
         return RESTART if ending else ALWAYS_RESTART
 
-    def _retry(self, call: Call, _: list[int]) -> Attempt | None:
+    def _retry(self, call: SystemCall, _: list[int]) -> Attempt | None:
         """Only a fatal signal would end the caller's wait by itself. What it waited for comes before any other: a
         FIFO's data would be lost with the descriptor, and its writer's end is a common cause of a signal."""
         attempt, pending = self._waiting.pop(call), call.signals()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from enforcer.sandbox.linux import kernel
-from enforcer.sandbox.linux.call import Call
+from enforcer.sandbox.linux.call import SystemCall
 from enforcer.sandbox.linux.stand_in import FROM_TERMINAL
 
 _PASSED_ON = (
@@ -72,7 +72,7 @@ class Terminal:
             os.kill(os.getpid(), signal.SIGINT)
 
 
-def signal_own_group(call: Call, number: int) -> None:
+def signal_own_group(call: SystemCall, number: int) -> None:
     """`kill(0, …)`. The group may be `run`'s, and so a script's or a pipeline's: only those inside get the signal."""
     if not 0 <= number < signal.NSIG:
         raise kernel.error(errno.EINVAL)

@@ -7,7 +7,7 @@ wildcard, wherever it stands. So each path's rules follow those of the paths abo
 import re
 from collections.abc import Iterator
 
-from enforcer.sandbox.layout import CHANGE, LIST, READ, RUN, WRITE
+from enforcer.sandbox.plan.layout import CHANGE, LIST, READ, RUN, WRITE
 from enforcer.sandbox.static import Static
 from ingest.errors import InputError
 from ingest.paths import ancestors, as_text, within

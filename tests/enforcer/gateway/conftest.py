@@ -9,13 +9,13 @@ import uvloop
 from enforcer.config.routes import Egress
 from enforcer.gateway.authority import Authority
 from enforcer.gateway.credentials import Credentials
-from enforcer.gateway.dialling import Dialler
 from enforcer.gateway.exchange import Gateway
 from enforcer.gateway.gate import Gate
-from enforcer.gateway.listening import accept
-from enforcer.gateway.spooling import Spools
-from tests.box import PERMIT_ALL
-from tests.hosts import PUBLIC, TOKEN, Injected, Proxy, calls_under
+from enforcer.gateway.listener import accept
+from enforcer.gateway.spool import Spools
+from enforcer.gateway.upstream import Dialler
+from tests.helpers.box import PERMIT_ALL
+from tests.helpers.hosts import PUBLIC, TOKEN, Injected, Proxy, calls_under
 
 
 @pytest.fixture

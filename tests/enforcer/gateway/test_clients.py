@@ -3,10 +3,10 @@
 import io
 import zipfile
 
-from tests.box import PERMIT_ALL, PYTHON, SECRET, forbid
-from tests.hosts import HOST, say
-from tests.models import CODEX, chat_model, codex_arguments, codex_model
-from tests.support import ENFORCER, ROOT
+from tests.helpers.box import PERMIT_ALL, PYTHON, SECRET, forbid
+from tests.helpers.hosts import HOST, say
+from tests.helpers.models import CODEX, chat_model, codex_arguments, codex_model
+from tests.helpers.support import ENFORCER, ROOT
 
 KEY = "sk-the-real-key-0123456789"
 

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 
 from enforcer.config.shape import read_egress
 from enforcer.gateway.credentials import Credentials, Outgoing
-from enforcer.gateway.refusals import Blocked
 from enforcer.gateway.scrubbing import Scrubber
 from enforcer.gateway.signing import Profile
-from enforcer.gateway.targets import Origin
-from tests.box import PERMIT_ALL
-from tests.hosts import PUBLIC, Injected, say
-from tests.support import run, sql
+from enforcer.http.refusals import Blocked
+from enforcer.http.targets import Origin
+from tests.helpers.box import PERMIT_ALL
+from tests.helpers.hosts import PUBLIC, Injected, say
+from tests.helpers.support import run, sql
 
 SECRET = "ann:s3cret/with+odd=characters"
 

@@ -8,9 +8,9 @@ import h11
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.gateway.event_stream import EventReader, is_message
-from tests.damage import cut, damaged, seeded
-from tests.hosts import exchanged
+from enforcer.http.event_stream import EventReader, is_message
+from tests.helpers.damage import cut, damaged, seeded
+from tests.helpers.hosts import exchanged
 
 WORDS = [
     *(

@@ -4,8 +4,8 @@ import select
 import socket
 
 from enforcer.gateway import addresses
-from tests.box import PERMIT_ALL, forbid
-from tests.hosts import OTHER, PUBLIC, Injected, say
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.hosts import OTHER, PUBLIC, Injected, say
 
 PRIVATE = [
     *("127.0.0.1", "127.9.9.9", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1", "169.254.169.254"),

@@ -13,14 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enforcer.config.shape import read_egress
-from enforcer.gateway import client, dialling, listening, remote_mcp, stream, websocket, wire
-from enforcer.gateway.refusals import Malformed, Refusal
+from enforcer.gateway import connection, listener, remote_mcp, upstream, websocket
 from enforcer.gateway.scrubbing import Scrubber
-from enforcer.gateway.spooling import Spool, Spools
-from enforcer.gateway.stream import Stream
-from tests.box import PERMIT_ALL
-from tests.hosts import PUBLIC, Injected, exchanged, say
-from tests.support import eventually
+from enforcer.gateway.spool import Spool, Spools
+from enforcer.http import stream, wire
+from enforcer.http.refusals import Malformed, Refusal
+from enforcer.http.stream import Stream
+from tests.helpers.box import PERMIT_ALL
+from tests.helpers.hosts import PUBLIC, Injected, exchanged, say
+from tests.helpers.support import eventually
 
 UPGRADE = "Connection: Upgrade\r\nUpgrade: websocket\r\n"
 SWITCH = f"HTTP/1.1 101 OK\r\n{UPGRADE}\r\n"
@@ -162,10 +163,10 @@ def test_sides_that_stall_or_vanish_leave_no_task_stream_or_spool(plain, monkeyp
 
     for module in (stream, wire):
         monkeypatch.setattr(module, "STALL_SECONDS", 0.3)
-    for module in (listening, dialling):
+    for module in (listener, upstream):
         monkeypatch.setattr(module, "Stream", Counted)
     monkeypatch.setattr(stream, "_LINGER_SECONDS", 0.1)
-    monkeypatch.setattr(client, "_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "_GRACE_SECONDS", 0.1)
     sockets, done, (proxy, _) = [], threading.Event(), plain(answer, reads=False)
     with contextlib.ExitStack() as stack:
         stack.callback(done.set)
@@ -200,9 +201,9 @@ def test_a_client_that_sends_far_ahead_to_a_silent_host_is_cleared_away_once_it_
             super()._peek_for_end()
             peeks.append(self)
 
-    monkeypatch.setattr(listening, "Stream", Counted)
+    monkeypatch.setattr(listener, "Stream", Counted)
     monkeypatch.setattr(stream, "_PEEK_SECONDS", 0.01)
-    monkeypatch.setattr(client, "_GRACE_SECONDS", 0.01)
+    monkeypatch.setattr("enforcer.gateway.connection._GRACE_SECONDS", 0.01)
     streams, peeks, done = [], [], threading.Event()
     proxy, site = plain(lambda _: done.wait())
     with proxy.connect() as connection, contextlib.ExitStack() as stack:

@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enforcer.gateway.authority import Authority
-from enforcer.gateway.refusals import Malformed
-from enforcer.gateway.stream import Stream
-from enforcer.gateway.targets import canonical, origin
-from tests.box import PERMIT_ALL, forbid
-from tests.hosts import HOST, Proxy, exchanged, say
-from tests.support import conformance_cases, run, sql
+from enforcer.http.refusals import Malformed
+from enforcer.http.stream import Stream
+from enforcer.http.targets import canonical, origin
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.hosts import HOST, Proxy, exchanged, say
+from tests.helpers.support import conformance_cases, run, sql
 
 
 def test_a_kept_connection_is_decided_once_and_each_request_on_its_canonical_path(proxy, host):

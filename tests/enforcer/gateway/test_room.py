@@ -10,11 +10,11 @@ import threading
 import pytest
 
 from enforcer.config.shape import read_egress
-from enforcer.protect.guards import Protection
-from tests import mcp_mock
-from tests.box import PERMIT_ALL
-from tests.hosts import PUBLIC, Injected, say
-from tests.support import eventually, read
+from enforcer.tokenise.guards import Protection
+from tests.helpers import mcp_mock
+from tests.helpers.box import PERMIT_ALL
+from tests.helpers.hosts import PUBLIC, Injected, say
+from tests.helpers.support import eventually, read
 
 MIB = 1 << 20
 FULL = "the large messages that are being held exceed"

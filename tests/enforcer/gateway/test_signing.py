@@ -10,9 +10,9 @@ from botocore.endpoint_provider import EndpointProvider
 from botocore.exceptions import EndpointResolutionError
 
 from enforcer.gateway.credentials import Outgoing
-from enforcer.gateway.refusals import Blocked
 from enforcer.gateway.signing import Profile, scope_of
-from enforcer.gateway.targets import Origin, canonical
+from enforcer.http.refusals import Blocked
+from enforcer.http.targets import Origin, canonical
 from tests.differential.seeds import ROUNDS
 
 SESSION = botocore.session.Session()

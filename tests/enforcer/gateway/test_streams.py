@@ -13,9 +13,9 @@ import websockets.sync.client
 import websockets.sync.server
 from websockets.exceptions import ConnectionClosed
 
-from tests.box import PERMIT_ALL, forbid
-from tests.hosts import AUTHORITY, HOST, PUBLIC, Injected, exchanged, say
-from tests.support import eventually, read, sql
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.hosts import AUTHORITY, HOST, PUBLIC, Injected, exchanged, say
+from tests.helpers.support import eventually, read, sql
 
 TAINTED = 'formerly within 1d Box::Action::"fs:read"::response{ input.path like "*/customers/*" }'
 ONE_ONLY = 'count_within(1h, Box::Action::"http:request"::request{ verdict: "allow" }) >= 1'

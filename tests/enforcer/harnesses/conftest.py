@@ -1,8 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.harnesses")
+pytest.register_assert_rewrite("tests.helpers.harnesses")
 
-from tests.harnesses import Project  # noqa: E402
+from tests.helpers.harnesses import Project  # noqa: E402
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ import time
 
 import pytest
 
-from tests.box import SLOWNESS
-from tests.harnesses import KEY, add_tests, example_rules
-from tests.models import anthropic_model
-from tests.support import ENFORCER
+from tests.helpers.box import SLOWNESS
+from tests.helpers.harnesses import KEY, add_tests, example_rules
+from tests.helpers.models import anthropic_model
+from tests.helpers.support import ENFORCER
 
 TASK = "-p", "Do the task.", "--dangerously-skip-permissions"
 ENV_RULE = "[policy: env/read]: A .env file holds credentials."

@@ -8,11 +8,11 @@ import pytest
 
 from enforcer.cli import connect, operate
 from enforcer.config.variables import SHELL
-from enforcer.hooks.installing import INSTALLATIONS
+from enforcer.hooks.installation import INSTALLATIONS
 from enforcer.starter.harness import LAUNCHES, SETTINGS, harness_setup, prepare_home
 from ingest.errors import StateError
 from ingest.harnesses import HARNESSES
-from tests.support import ENFORCER
+from tests.helpers.support import ENFORCER
 from traces.formats import FORMATS
 
 

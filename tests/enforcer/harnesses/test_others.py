@@ -2,8 +2,8 @@
 
 import json
 
-from tests.harnesses import KEY, add_tests, example_rules
-from tests.models import anthropic_model, codex_model
+from tests.helpers.harnesses import KEY, add_tests, example_rules
+from tests.helpers.models import anthropic_model, codex_model
 
 ENV_RULE = "[policy: env/read]: A .env file holds credentials."
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from tests.hosts import HOST
+from tests.helpers.hosts import HOST
 
 KEY = "sk-the-real-key-0123456789"
 

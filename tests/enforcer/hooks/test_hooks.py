@@ -12,11 +12,12 @@ import tomllib
 
 import pytest
 
-from enforcer import Client, places
+from enforcer import Client
+from enforcer.base import paths
 from enforcer.hooks import client
-from tests.box import NO_ENV, PERMIT_ALL, PYTHON, SECRET, forbid
-from tests.models import CODEX, codex_arguments, codex_model
-from tests.support import CONFORMANCE, ENFORCER, ROOT, run, sql
+from tests.helpers.box import NO_ENV, PERMIT_ALL, PYTHON, SECRET, forbid
+from tests.helpers.models import CODEX, codex_arguments, codex_model
+from tests.helpers.support import CONFORMANCE, ENFORCER, ROOT, run, sql
 
 SAMPLE = CONFORMANCE.parent / "samples/codex-hook-payloads.jsonl"
 MAIL = (ROOT / "examples/customer_mail.dw").read_text()
@@ -144,7 +145,7 @@ def test_clients_deny_on_a_reply_that_makes_no_sense(tmp_path, reply):
                 connection.makefile("rb").readline()
                 connection.sendall(reply)
 
-    with socket.socket(socket.AF_UNIX) as listener, places.socket_address(tmp_path) as address:
+    with socket.socket(socket.AF_UNIX) as listener, paths.socket_address(tmp_path) as address:
         listener.bind(address)
         listener.listen()
         threading.Thread(target=answer).start()
@@ -238,7 +239,7 @@ def test_inside_run_only_a_tool_call_can_be_raised(box):
         ("tool:call",)
     ]
     assert box.rows("SELECT count(*) FROM sessions") == [(1,)]
-    assert (client.INSIDE, client.INSIDE_PORT) == (places.INSIDE, places.INSIDE_PORT)
+    assert (client.INSIDE, client.INSIDE_PORT) == (paths.INSIDE, paths.INSIDE_PORT)
 
 
 def test_a_hook_as_the_first_release_installed_it_still_works_and_can_be_renewed(serve, write):

@@ -9,9 +9,9 @@ import pytest
 
 from enforcer.hooks import client
 from ingest.harnesses import HARNESSES
-from tests.box import NO_ENV, forbid
-from tests.harnesses import FOLDERS
-from tests.support import sql
+from tests.helpers.box import NO_ENV, forbid
+from tests.helpers.harnesses import FOLDERS
+from tests.helpers.support import sql
 
 POLICY = """
 permit (principal, action in [

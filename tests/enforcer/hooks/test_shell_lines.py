@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from ingest.tools.grammar import MAX_LINE_BYTES
-from tests.box import PERMIT_ALL
-from tests.support import ENFORCER, assert_replays
+from tests.helpers.box import PERMIT_ALL
+from tests.helpers.support import ENFORCER, assert_replays
 
 GUARDS = """
 @id("lock") forbid (principal, action, resource) when { changes("*/uv.lock") };

@@ -11,16 +11,16 @@ import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enforcer.deciding.holds import begin
+from enforcer.decision.holds import begin
 from enforcer.mcp import frames, pending, stdio
 from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.conversation import Conversation, Peer
 from enforcer.mcp.frames import LISTEN, Refused
 from ingest.tools.loose_json import decode, encode
-from tests.box import PERMIT_ALL, forbid
-from tests.damage import damaged, seeded
-from tests.hosts import calls_under
-from tests.mcp_mock import TOOLS, request
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.damage import damaged, seeded
+from tests.helpers.hosts import calls_under
+from tests.helpers.mcp_mock import TOOLS, request
 
 
 @pytest.fixture(scope="module")

@@ -9,13 +9,13 @@ import time
 
 import pytest
 
-from enforcer.gateway.event_stream import EventReader
-from enforcer.gateway.refusals import Malformed
-from tests import mcp_mock
-from tests.box import PERMIT_ALL, forbid
-from tests.hosts import AUTHORITY, exchanged, say
-from tests.mcp_mock import request
-from tests.support import CONFORMANCE, eventually, run, sql
+from enforcer.http.event_stream import EventReader
+from enforcer.http.refusals import Malformed
+from tests.helpers import mcp_mock
+from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.hosts import AUTHORITY, exchanged, say
+from tests.helpers.mcp_mock import request
+from tests.helpers.support import CONFORMANCE, eventually, run, sql
 
 KEY = "the-servers-real-key-0123456789"
 RULE = 'forbid (principal, action == far::Action::"send-email", resource) when { context.input.to like "*evil*" };'

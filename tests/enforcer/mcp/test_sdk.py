@@ -14,10 +14,10 @@ from mcp import StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server.transport_security import TransportSecuritySettings
 
-from tests import mcp_sdk
-from tests.box import PERMIT_ALL, PYTHON
-from tests.hosts import HOST, TOKEN
-from tests.support import ENFORCER, eventually, run, sql
+from tests.helpers import mcp_sdk
+from tests.helpers.box import PERMIT_ALL, PYTHON
+from tests.helpers.hosts import HOST, TOKEN
+from tests.helpers.support import ENFORCER, eventually, run, sql
 
 SENSITIVE = 'formerly within 1d crm::Action::"read-customer"::response{ output.structured.sensitive: true }'
 POLICY = f"""{PERMIT_ALL}

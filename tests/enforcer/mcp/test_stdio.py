@@ -10,10 +10,10 @@ import sys
 import pytest
 
 from enforcer.mcp.frames import LISTEN
-from tests import mcp_mock
-from tests.box import PERMIT_ALL, PREFIXES, PYTHON, forbid
-from tests.mcp_mock import Talk, request
-from tests.support import ENFORCER, eventually, run, sql
+from tests.helpers import mcp_mock
+from tests.helpers.box import PERMIT_ALL, PREFIXES, PYTHON, forbid
+from tests.helpers.mcp_mock import Talk, request
+from tests.helpers.support import ENFORCER, eventually, run, sql
 
 SERVER = [sys.executable, "-IS", mcp_mock.__file__]
 INTERNAL_MAIL = """

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from tests.box import PERMIT_ALL, PYTHON, forbid
-from tests.support import ENFORCER, conformance_cases, eventually
+from tests.helpers.box import PERMIT_ALL, PYTHON, forbid
+from tests.helpers.support import ENFORCER, conformance_cases, eventually
 
 EVENTS = """SELECT action, kind, replace(target, '~/project/', ''), input ->> 'operation', output ->> 'result'
     FROM events WHERE action LIKE 'fs:%' ORDER BY seq"""

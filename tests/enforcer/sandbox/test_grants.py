@@ -4,8 +4,8 @@ import json
 import os
 import signal
 
-from tests.box import NO_ENV, PERMIT_ALL, PREFIXES, PYTHON, SECRET, forbid, processes_in
-from tests.support import ENFORCER, eventually
+from tests.helpers.box import NO_ENV, PERMIT_ALL, PREFIXES, PYTHON, SECRET, forbid, processes_in
+from tests.helpers.support import ENFORCER, eventually
 
 
 def succeeding(box, *attempts):

@@ -6,9 +6,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from tests.box import PERMIT_ALL, PYTHON, SLOWNESS, forbid
-from tests.desk import awaited
-from tests.support import ENFORCER
+from tests.helpers.admin import awaited
+from tests.helpers.box import PERMIT_ALL, PYTHON, SLOWNESS, forbid
+from tests.helpers.support import ENFORCER
 
 
 def test_corners_of_the_manuals_are_as_outside(box):

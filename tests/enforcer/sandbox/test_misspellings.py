@@ -1,6 +1,6 @@
 import re
 
-from tests.support import ENFORCER
+from tests.helpers.support import ENFORCER
 
 
 def test_run_warns_of_a_deny_entry_that_is_nearly_a_files_name(box):

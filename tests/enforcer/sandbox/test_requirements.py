@@ -8,8 +8,8 @@ import pytest
 
 from enforcer import doctor
 from enforcer.sandbox.linux.machine import MACHINES
-from tests.box import PYTHON
-from tests.support import ENFORCER
+from tests.helpers.box import PYTHON
+from tests.helpers.support import ENFORCER
 
 
 def test_doctor_finds_that_every_boundary_holds(each_box):

@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from tests.box import NO_ENV, PERMIT_ALL, PYTHON, SECRET, forbid
-from tests.support import ENFORCER, ROOT
+from tests.helpers.box import NO_ENV, PERMIT_ALL, PYTHON, SECRET, forbid
+from tests.helpers.support import ENFORCER, ROOT
 
 FLOOR = "enforcement:reach-floor"
 

@@ -9,8 +9,8 @@ import tarfile
 
 import pytest
 
-from tests.box import PYTHON, SECRET
-from tests.support import ENFORCER
+from tests.helpers.box import PYTHON, SECRET
+from tests.helpers.support import ENFORCER
 
 OTHER = 1234
 SET_ID = stat.S_ISUID | stat.S_ISGID

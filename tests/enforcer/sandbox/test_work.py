@@ -8,7 +8,7 @@ import pytest
 
 from enforcer.config.variables import reserved
 from enforcer.sandbox.linux import machine
-from tests.box import PYTHON
+from tests.helpers.box import PYTHON
 
 
 def same_inside_and_out(box, script):

@@ -11,8 +11,8 @@ import time
 
 import pytest
 
-from tests.box import PERMIT_ALL, PYTHON, SLOWNESS, processes_in
-from tests.support import ENFORCER, eventually
+from tests.helpers.box import PERMIT_ALL, PYTHON, SLOWNESS, processes_in
+from tests.helpers.support import ENFORCER, eventually
 
 
 def test_status_and_pipes(box):

@@ -1,0 +1,78 @@
+"""The annotations that soften a `forbid`: `@ask`, `@delay` and `@observe`. With any fault in one, it stays plain."""
+
+from typing import cast
+
+from compiler import tree
+from compiler.diagnostics import Report
+from ingest.times import duration_text, seconds_in
+from rules.program import RULE_MODES, RuleMode
+
+ASK_SECONDS, MAX_SECONDS = 600, 86_400
+
+
+def _patience(annotation: tree.Annotation) -> int | None:
+    """None if its value will not do."""
+    if not annotation.value:
+        return {"ask": ASK_SECONDS, "observe": 0}.get(annotation.name)
+    seconds = seconds_in(annotation.value) or 0
+    return seconds if 0 < seconds <= MAX_SECONDS and annotation.name != "observe" else None
+
+
+def _given(rule: tree.Rule) -> list[tree.Annotation]:
+    return [annotation for annotation in rule.annotations if annotation.name in RULE_MODES]
+
+
+def manner_of(rule: tree.Rule) -> tuple[RuleMode | None, int]:
+    """With the seconds for which it may hold a request."""
+    match _given(rule):
+        case [only] if rule.effect == "forbid" and (seconds := _patience(only)) is not None:
+            return cast(RuleMode, only.name), seconds
+    return None, 0
+
+
+def _is_slip(name: str, meant: str) -> bool:
+    """Another case, an ending, two letters swapped, or one letter more, less or changed."""
+
+    def shortened(word: str) -> set[str]:
+        return {word, *(word[:at] + word[at + 1 :] for at in range(len(word)))}
+
+    is_near = abs(len(name) - len(meant)) <= 1 and bool(shortened(name) & shortened(meant))
+    return is_near or name.removeprefix(meant.removesuffix("e")) in ("s", "es", "ed", "ing", "_only")
+
+
+def _check_own_name(annotation: tree.Annotation, report: Report) -> None:
+    """An annotation that is not one of ours has no effect, so one that looks like ours is probably a mistake."""
+    name, value, span = annotation.name.lower(), annotation.value, annotation.span
+    message = f"`@{annotation.name}` has no effect"
+    for meant in RULE_MODES:
+        is_slip, help = _is_slip(name, meant), f"did you mean `@{meant}`?"
+        # One with a text, such as `@task("billing")`, is the author's own, unless it has the very same letters.
+        if is_slip and (not value or value[0].isdecimal() or sorted(name) == sorted(meant)):
+            report.error("annotation", message, span, help)
+        elif (is_slip and name[0] == meant[0]) or name.startswith(f"{meant}_"):
+            report.warn("annotation", message, span, help)
+    if name in ("id", "ids", "di"):
+        report.warn("annotation", message, span, "did you mean `@id`?")
+    elif _is_slip(name, "description") or name in ("desc", "descr", "describe"):
+        report.warn("annotation", message, span, "did you mean `@description`?")
+
+
+def check_modes(rule: tree.Rule, report: Report) -> None:
+    given = _given(rule)
+    for annotation in rule.annotations:
+        name, span = annotation.name, annotation.span
+        if name in ("id", "description"):
+            continue
+        if name not in RULE_MODES:
+            _check_own_name(annotation, report)
+        elif rule.effect == "permit":
+            help = "a `permit` would simply allow; keep it, and add a `forbid` with this annotation"
+            report.error("annotation", f"`@{name}` is only for a `forbid`", span, help)
+        elif annotation is not given[0]:
+            report.error("annotation", f"this rule has `@{given[0].name}` already", span, "a rule takes only one")
+        elif _patience(annotation) is None:
+            wanted = f'a time from 1s to {duration_text(MAX_SECONDS)}, such as `@{name}("2m")`'
+            report.error("annotation", f"`@{name}` takes {'no value' if name == 'observe' else wanted}", span)
+        elif name == "delay" and not any(tree.find(rule, tree.Leaf)):
+            help = "a request would wait for all that time, and then be denied"
+            report.warn("never-lapses", "this rule has no temporal condition, so it never lapses", span, help)

@@ -1,0 +1,76 @@
+"""Packs: rules that ship with enforcer, and that join a policy when its config lists them.
+
+A pack is a `.dw` file here. Its first line says what it is for, a blank line parts its declarations, and each rule's id
+starts with the pack's name and a slash. The chosen rules are one text, which is logged with the policy.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from enforcer.config.location import CONFIG
+from enforcer.config.table import Table
+from ingest.errors import did_you_mean
+from ingest.text import quote, shorten
+
+_FOLDER = Path(__file__).parent
+_ID = re.compile(r'^@id\("(.*?)"\)', re.MULTILINE)
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.dw"))
+
+
+def text_of(name: str) -> str:
+    return (_FOLDER / f"{name}.dw").read_text(encoding="utf-8")
+
+
+def joined(packs: Iterable[str]) -> str:
+    """A macro that several of them define alike is there once."""
+    parts = dict.fromkeys(part for name in packs for part in text_of(name).strip().split("\n\n"))
+    return "\n".join(f"{part}\n" for part in parts)
+
+
+def rules_in(text: str) -> list[str]:
+    return _ID.findall(text)
+
+
+def listing() -> str:
+    lines = []
+    for name in names():
+        text = text_of(name)
+        lines += [f"{name:<9}{text.splitlines()[0].removeprefix('// ')}", f"{'':<9}{', '.join(rules_in(text))}"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _listed(config: Table, key: str, known: list[str], what: str) -> list[str]:
+    for item in config.strings(key):
+        if item not in known:
+            hint = did_you_mean(item, known) or "; `enforcer packs` lists them"
+            raise config.error(key, f"has {quote(shorten(item, 80))}, which is not {what}{hint}")
+    return [*dict.fromkeys(config.strings(key))]
+
+
+def _chosen(config: Table) -> str:
+    text = joined(_listed(config, "packs", names(), "a pack"))
+    disabled = set(_listed(config, "disabled_rules", rules_in(text), "a rule of the packs that `packs` lists"))
+    return "\n\n".join(part for part in text.split("\n\n") if disabled.isdisjoint(rules_in(part)))
+
+
+def config_beside(policy: str) -> str | None:
+    """The config in a policy's folder, if that has packs and names this policy. It is incomplete without them."""
+    config = os.path.join(os.path.dirname(policy), CONFIG)
+    with suppress(OSError):
+        if os.path.isfile(config) and b"packs" in Path(config).read_bytes().replace(b"\0", b""):
+            named = Table.read(config).get("policy", str)
+            if named and os.path.samefile(os.path.join(os.path.dirname(config), named), policy):
+                return config
+    return None
+
+
+def packs_for(policy: str, config: str | None) -> str | None:
+    """The text of the rules that join `policy`: those of the config in use, or with none, of the one beside it."""
+    config = config or config_beside(policy)
+    return (config and _chosen(Table.read(config))) or None

@@ -1,0 +1,70 @@
+"""Why a request was denied, in Strands Box's words, for the agent that will read them."""
+
+from collections.abc import Sequence
+
+from ingest.event import HELD, OBSERVED
+from ingest.text import printable, shorten
+from rules.monitor import Decision
+from rules.program import Rule
+
+FLOOR = "enforcement:reach-floor"
+"""What stands for the rule when a sandbox refuses something whatever the policy says."""
+SUSPENSION = "enforcement:suspended"
+VERBS = {HELD: "held", OBSERVED: "would have denied"}
+
+_ASKS = " It waits for a person's yes."
+_MAX_TARGET, _MAX_TEXT = 1024, 4096
+
+
+def _sentence(text: str) -> str:
+    return printable(text if text.endswith((".", "!", "?")) else text + ".")
+
+
+def unevaluated(why: str) -> str:
+    return _sentence(f" because the request could not be evaluated. {shorten(why, _MAX_TEXT)}")
+
+
+def at_gate(gate: str, why: str) -> str:
+    return _sentence(f" [{gate}]: {shorten(why, _MAX_TEXT)}")
+
+
+def tail(decision: Decision, rules: Sequence[Rule]) -> str:
+    """What follows the target."""
+    if decision.cause == HELD:
+        asks = any(rules[index].mode == "ask" for index in decision.rules)
+        return named(decision, rules) + (_ASKS if asks else " It waits for that to lapse.")
+    if decision.cause == "no_match":
+        return " [default-deny]: No permit policy matched this request."
+    if decision.cause != "forbidden":
+        return unevaluated("; ".join(decision.errors))
+    return named(decision, rules)
+
+
+def notice(reason: str, request_id: str) -> str:
+    """For the operator, when a request is held."""
+    return (
+        f"{reason} (Request {request_id.partition('-')[0]}; see `enforcer approvals`.)"
+        if reason.endswith(_ASKS)
+        else reason
+    )
+
+
+def suspension(session: str | None, by: str, note: str) -> str:
+    return f"{by} has suspended {'all sessions' if session is None else 'this session'}" + f": {note}" * bool(note)
+
+
+def after_wait(held: str, why: str) -> str:
+    return f"{held} {_sentence(shorten(why, _MAX_TEXT))}"
+
+
+def named(decision: Decision, rules: Sequence[Rule]) -> str:
+    forbids = (rules[index] for index in decision.rules)
+    each = (f"[policy: {rule.id}]" + (f": {rule.description}" if rule.description else "") for rule in forbids)
+    return _sentence(" " + "; ".join(each))
+
+
+def denial(target: str, ending: str, verb: str = "denied") -> str:
+    if len(target) > _MAX_TARGET // 4 or not target.isprintable():
+        target = shorten(printable(target[: _MAX_TARGET + 1]), _MAX_TARGET)
+    text = f"policy {verb} this operation on '{target}'{ending}"
+    return text if len(text) <= _MAX_TEXT // 4 else shorten(text, _MAX_TEXT)

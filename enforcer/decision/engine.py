@@ -1,0 +1,209 @@
+"""The embedded engine."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+
+from compiler import Sources
+from compiler.diagnostics import Source
+from enforcer.base.types import Decision, OutcomeError, PolicyError
+from enforcer.decision.calls import Calls
+from enforcer.decision.holds import TICK_SECONDS, Holds, Waiting, begin
+from enforcer.decision.point import DecisionPoint, Held
+from enforcer.decision.policy import load, read_packs, read_source
+from enforcer.decision.toolbox import Toolbox
+from ingest.errors import InputError, StateError
+from ingest.event import SECOND
+from ingest.links import RecentLinks
+from ingest.requests import Outcome, Request
+from ingest.tools import table
+from ingest.tools.call import ToolCall, ToolOutcome
+from ingest.tools.loose_json import encode
+from ingest.tools.machine import Machine
+from rules.monitor import ENGINES
+
+Text: TypeAlias = str | os.PathLike[str]
+"""A `str` is the text itself, and a path is a file that holds it."""
+
+T = TypeVar("T")
+
+_REMEMBERED_REQUESTS = 50_000
+_LOGGER = logging.getLogger("enforcer")
+
+
+def _source(name: str, given: Text | None) -> Source | None:
+    if given is None or isinstance(given, str):
+        return None if given is None else Source(f"<{name}>", given)
+    return read_source(os.fspath(given))
+
+
+def _as_sent(fields: dict[str, Any], kind: type[T]) -> T:
+    """By way of JSON, so that an engine and a client judge the same values."""
+    try:
+        return msgspec.json.decode(encode(fields), type=kind)
+    except (TypeError, RecursionError, msgspec.MsgspecError) as error:
+        raise ValueError(str(error)) from None
+
+
+class Engine:
+    """Decides requests in this process, against the history of those that it has decided. Threads may share one.
+
+    Nothing is written to disk: for a log, and for history that outlives the process, use `enforcer serve` and `Client`.
+    A policy with errors raises `PolicyError`. `implementations` gives providers their callables, by name.
+    A request under `@delay` blocks its thread. One under `@ask` is denied, since there is nobody to ask.
+    """
+
+    def __init__(
+        self,
+        policy: Text,
+        *,
+        policy_schema: Text | None = None,
+        event_schema: Text | None = None,
+        macros: Text | None = None,
+        providers: Text | None = None,
+        implementations: Mapping[str, Callable[..., Any]] | None = None,
+        engine: Literal["incremental", "pydatalog"] = "incremental",
+        observe: bool = False,
+    ) -> None:
+        if engine not in ENGINES:
+            raise ValueError(f"`engine` should be one of {ENGINES}")
+        others = {
+            "policy_schema": policy_schema,
+            "event_schema": event_schema,
+            "macros": macros,
+            "providers": providers,
+        }
+        folder = Path(providers).absolute().parent if isinstance(providers, os.PathLike) else None
+        try:
+            rules = _source("policy", policy)
+            assert rules is not None
+            parts = {name: _source(name, given) for name, given in others.items()}
+            packs = None if isinstance(policy, str) else read_packs(os.fspath(policy))
+            sources = Sources(rules, **parts, observe=observe, packs=packs)
+            loaded = load(sources, engine, folder, implementations)
+        except (InputError, StateError) as error:
+            raise PolicyError([f"error: {error}"]) from None
+        self.warnings: tuple[str, ...] = loaded.warnings
+        """What `enforcer check` would warn of."""
+        self._point = DecisionPoint(loaded.monitor, None, -(2**63), _REMEMBERED_REQUESTS)
+        self._holds = Holds(self._point, has_people=False)
+        self._calls = Calls(self._holds, Toolbox(self._point, loaded.compiled.staging, _LOGGER.warning))
+        self._policy, self._lock = loaded, threading.Lock()
+
+    @cached_property
+    def _links(self) -> RecentLinks:
+        return RecentLinks(self._policy.watches)
+
+    def decide(
+        self,
+        action: str,
+        input: Mapping[str, Any] | None = None,
+        *,
+        principal: str | None = None,
+        resource: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        entities: Sequence[Mapping[str, Any]] | None = None,
+        session: str | None = None,
+        time: float | None = None,
+    ) -> Decision:
+        """Decide whether an action may happen, and add the request to the history.
+
+        A request that does not fit the schema is denied. `time`, in seconds since the epoch, defaults to now;
+        with it, nothing waits.
+        """
+        request = Request(action, input, principal, resource, context, entities, session)  # type: ignore[arg-type]
+        usual = type(action) is str and type(input) is dict and context is None and entities is None
+        if not (usual and (session is None or type(session) is str)):
+            try:
+                request = msgspec.convert(msgspec.structs.asdict(request), Request)
+            except msgspec.ValidationError as error:
+                return Decision("deny", "", (), f"denied because the request is not valid: {error}")
+        with self._lock:
+            decision = self._point.decide(request, None if time is None else self._advance_to(time))
+            if not isinstance(decision, Held):
+                return decision
+            begun = begin(self._holds.wait(request, decision)) if time is None else Decision(*decision)
+        return self._waited(begun)
+
+    def _waited(self, begun: Decision | Waiting[Decision]) -> Decision:
+        if not isinstance(begun, Waiting):
+            return begun
+        try:
+            while not futures.wait([begun], TICK_SECONDS).done:
+                with self._lock:
+                    self._holds.tick()
+            return begun.result()
+        finally:
+            with self._lock:
+                begun.cancel()
+
+    def outcome(
+        self,
+        request_id: str,
+        output: Mapping[str, Any] | None = None,
+        *,
+        error: str | None = None,
+        time: float | None = None,
+    ) -> None:
+        """Report how one of the last 50,000 requests ended, or raise `OutcomeError`."""
+        try:
+            outcome = msgspec.convert({"request_id": request_id, "output": output, "error": error}, Outcome)
+        except msgspec.ValidationError as problem:
+            raise OutcomeError(f"the outcome is not valid: {problem}", 400) from None
+        with self._lock:
+            self._point.outcome(outcome, self._point.stamp() if time is None else self._advance_to(time))
+
+    def decide_tool(
+        self,
+        tool: str,
+        arguments: Any = None,
+        *,
+        input_schema: Mapping[str, Any] | None = None,
+        output_schema: Mapping[str, Any] | None = None,
+        session: str | None = None,
+        harness: str | None = None,
+        cwd: str | None = None,
+    ) -> Decision:
+        """As `Client.decide_tool`."""
+        named = {"tool": tool, "arguments": arguments, "input_schema": input_schema, "output_schema": output_schema}
+        try:
+            call = _as_sent(named | {"session": session, "harness": harness, "cwd": cwd}, ToolCall)
+        except ValueError as error:
+            return Decision("deny", "", (), f"denied because the tool call is not valid: {error}")
+        effects = table.effects(call, Machine.here(call.cwd).with_links(self._links, call.cwd))
+        with self._lock:
+            begun = begin(self._calls.decide(call, effects, "api"))
+        return self._waited(begun)
+
+    def tool_outcome(
+        self,
+        request_id: str,
+        text: str | None = None,
+        *,
+        structured: Any = None,
+        is_error: bool = False,
+        status: int | None = None,
+    ) -> None:
+        """As `Client.tool_outcome`."""
+        named = {"request_id": request_id, "text": text, "structured": structured}
+        try:
+            outcome = _as_sent(named | {"is_error": is_error, "status": status}, ToolOutcome)
+        except ValueError as error:
+            raise OutcomeError(f"the outcome is not valid: {error}", 400) from None
+        with self._lock:
+            self._calls.report("", outcome.request_id, outcome.ending)
+
+    def _advance_to(self, time: float) -> int:
+        whole, fraction = divmod(time, 1)
+        now = int(whole) * SECOND + min(int(fraction * SECOND), SECOND - 1)
+        if now < self._point.time:
+            raise ValueError(f"`time` cannot go back: {time} is before the last event, at {self._point.time / SECOND}")
+        self._point.time = now
+        return now

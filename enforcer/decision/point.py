@@ -1,0 +1,373 @@
+"""The decision point: it stamps a request, types it, decides it, has it recorded, and only then lets it count.
+
+Its methods never wait, and are never run at the same time, so each request sees every earlier one. That is what makes
+a budget exact.
+"""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct, structs
+
+from enforcer.base.types import Decision, OutcomeError
+from enforcer.decision import denials
+from enforcer.decision.recent import DENIED, ENDED, Recent
+from ingest.conform import Mismatch
+from ingest.errors import InputError, StateError
+from ingest.event import HELD, SECOND, Event, Retry, Verdict
+from ingest.log.row import Row, notes_of, to_row
+from ingest.plain import MAX_PROBLEMS
+from ingest.requests import DEFAULT_SESSION, EventBuilder, Outcome, Request, refitted
+from ingest.schema import Schema
+from ingest.text import shorten
+from ingest.values import Entity, Record
+from ingest.vocabulary import target
+from rules import monitor
+from rules.later import Later
+
+UNKNOWN_ACTION_TYPE, SUSPENDED = "?", "suspended"
+
+_MAX_REMEMBERED = 10_000
+_new = tuple.__new__
+
+
+class Open(Struct, weakref=True):
+    """An allowed request that has no outcome yet."""
+
+    event: Event
+    channel: str
+
+
+class Ledger(Protocol):
+    """Where events are recorded. Each method raises `StateError` if it cannot do so."""
+
+    def request_id(self, ahead: int = 0) -> str:
+        """An id for the request that is recorded next, or this many after that."""
+
+    def tools_loaded(self, schema: str, now: int) -> None: ...
+
+    def decided(
+        self,
+        event: Event,
+        channel: str,
+        decision: monitor.Decision,
+        answer: Decision,
+        row: Row | None,
+        retry: Retry | None,
+    ) -> int:
+        """`row` is the event's, if it has been made already. Returns how many bytes it holds."""
+
+    def refused(
+        self, request: Request, action: Entity, now: int, cause: str, answer: Decision, notes: Record
+    ) -> None: ...
+
+    def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
+        """Returns the event as it was recorded, which is what rules must see."""
+
+
+class Lease(Struct):
+    """A decided request, for as long as the stream that it opened lasts."""
+
+    related_actions: Collection[Entity] | None = ()
+    """The actions that the stream itself raises, or None for the request's own. With none, it cannot be reviewed."""
+    event: Event | None = None
+    decision: monitor.Decision | None = None
+    decider: monitor.Monitor | None = None
+    settled: dict[str, bool] = {}
+    approval: Retry | None = None
+
+
+class Held(Decision):
+    """A denial that `holds` can wait out."""
+
+    event: Event
+    decision: monitor.Decision
+    ending: str
+
+
+class DecisionPoint:
+    def __init__(self, decider: monitor.Monitor, ledger: Ledger | None, last_time: int, remember: int) -> None:
+        """The last `remember` requests can be given an outcome with no help; fewer, if their inputs are large."""
+        self._ledger = ledger
+        self._recent = Recent[Open](remember)
+        self._count = 0
+        self.time = last_time
+        self.tap: list[tuple[Event, Verdict | None]] | None = None
+        """While this is a list, every event that rules can see is appended to it."""
+        self.suspended: dict[str | None, str] = {}
+        """What to tell each session that is suspended. None stands for all."""
+        self.on_suspension: list[Callable[[], None]] = []
+        """Each ends what it has open for the sessions that are suspended."""
+        self.ahead: Callable[[Request], int] | None = None
+        """If this is set, it stamps each new request, and may first have older ones decided."""
+        self.install(decider)
+
+    def install(self, decider: monitor.Monitor) -> None:
+        self._monitor = decider
+        self._builder = EventBuilder(decider.program.schema)
+        self._kinds = decider.program.schema.decision_kinds
+        self.rules = decider.program.rules
+        modes = set() if decider.program.observes else {rule.mode for rule in self.rules}
+        self.may_hold, self.may_delay = bool(modes & {"ask", "delay"}), "delay" in modes
+        self._later: Later | None = None
+        self._wordings: dict[monitor.Decision, tuple[tuple[str, ...], str]] = {}
+        self.fault: str | None = None
+        """Why the monitor's windows can no longer be trusted, if they cannot."""
+
+    @property
+    def schema(self) -> Schema:
+        return self._monitor.program.schema
+
+    def declared(self, actions: Collection[Entity]) -> None:
+        """The schema has gained or changed these tools' actions."""
+        for action in actions:
+            self._builder.declared(action)
+
+    def log_tools(self, schema: str) -> None:
+        if self._ledger:
+            self._ledger.tools_loaded(schema, self.stamp())
+
+    def stamp(self) -> int:
+        now = time.time_ns()
+        self.time = now if now > self.time else self.time + 1
+        return self.time
+
+    def clock_has_moved_on(self) -> bool:
+        """Whether it is a later second than at the last stamp, so that a window may have lapsed."""
+        return time.time_ns() // SECOND > self.time // SECOND
+
+    def decide_all(self, requests: Sequence[Request]) -> list[Decision]:
+        """As `decide` on each in turn, but quicker: what does not depend on history is done for all of them first.
+
+        The gain is the processor's, whose caches hold the code of one step but not of all.
+        """
+        ledger = self._ledger
+        assert ledger
+        assert not self.may_delay  # Another request may then have to be decided among these.
+        times = [self.stamp() for _ in requests]
+        events = [self._typed(r, times[ahead], ledger.request_id(ahead)) for ahead, r in enumerate(requests)]
+        drafts = [isinstance(e, Event) and (e, to_row(e, r.channel)) for r, e in zip(requests, events, strict=True)]
+        answers, numbered = [], True
+        for request, now, draft in zip(requests, times, drafts, strict=True):
+            answers.append(self.decide(request, now, (numbered and draft) or None))
+            numbered = numbered and bool(answers[-1].request_id)  # If one is not recorded, the later ids are off.
+        return answers
+
+    def _typed(self, request: Request, now: int, request_id: str) -> Event | str:
+        """The request's event, or why it has none."""
+        problems: list[Mismatch] = []
+        try:
+            event = self._builder.request(request, now, request_id, problems)
+        except InputError as error:
+            return str(error)
+        if problems or event.kind not in self._kinds:
+            return _listed(problems) or f"the kind `{event.kind}` does not get a verdict"
+        return event
+
+    def decide(
+        self,
+        request: Request,
+        now: int | None = None,
+        draft: tuple[Event, Row] | None = None,
+        admitted: bool = False,
+        lease: Lease | None = None,
+        retry: Retry | None = None,
+    ) -> Decision:
+        """A request that is `admitted` needs no `permit`. `lease` is filled in, for asking about it again."""
+        if now is None:
+            now = self.ahead(request) if self.ahead else self.stamp()
+        self._count += 1
+        if self.suspended and (refusal := self._if_suspended(request, now, retry)) is not None:
+            return refusal
+        event = (
+            draft[0]
+            if draft
+            else self._typed(request, now, self._ledger.request_id() if self._ledger else str(self._count))
+        )
+        if isinstance(event, str):
+            return self.refuse(request, now, "invalid_request", f"The request is not valid: {event}", None, retry)
+        try:
+            if self.fault:
+                raise RuntimeError(self.fault)
+            decision = self._monitor.decide(event)
+            if admitted or retry:
+                decision = self._monitor.amended(decision, admitted, retry.approved_rules if retry else frozenset())
+            if lease:
+                lease.event, lease.decision, lease.decider = event, decision, self._monitor
+                lease.approval = (
+                    Retry("", retry.approved_rules, retry.approver) if retry and retry.approved_rules else None
+                )
+                if lease.related_actions != () and decision.verdict == "allow":
+                    lease.settled = self.later.settled(event, lease.related_actions or [event.action])
+        except Exception as error:
+            return self.refuse(request, now, "enforcement", f"The engine failed: {error!r}", None, retry)
+        rules, ending = self._wordings.get(decision) or self._wording(decision)
+        verdict, request_id = decision.verdict, event.request_id or ""
+        answer = (
+            self._worded(event, decision, rules, ending) if ending else _new(Decision, (verdict, request_id, rules, ""))
+        )
+        size = 0
+        if self._ledger:
+            try:
+                row = draft[1] if draft else None
+                size = self._ledger.decided(event, request.channel, decision, answer, row, retry)
+            except StateError as error:
+                return _unrecorded(request, error)
+        self._commit(event, verdict)
+        self._recent.add(request_id, DENIED if verdict == "deny" else Open(event, request.channel), size)
+        return answer
+
+    def _worded(self, event: Event, decision: monitor.Decision, rules: tuple[str, ...], ending: str) -> Decision:
+        action, verb = event.action, denials.VERBS.get(decision.cause, "denied")
+        reason = denials.denial(target(action.type, action.id, event.context.get("input")), ending, verb)
+        if decision.cause != HELD:
+            return _new(Decision, (decision.verdict, event.request_id or "", rules, reason))
+        held = Held("deny", event.request_id or "", rules, reason)
+        held.event, held.decision, held.ending = event, decision, denials.named(decision, self.rules)
+        return held
+
+    def suspension(self, session: str | None) -> str | None:
+        return self.suspended.get(DEFAULT_SESSION if session is None else session) or self.suspended.get(None)
+
+    def _if_suspended(self, request: Request, now: int, retry: Retry | None = None) -> Decision | None:
+        why = self.suspension(request.session)
+        return self.refuse(request, now, SUSPENDED, why, denials.SUSPENSION, retry) if why else None
+
+    def probe(self, held: Held) -> monitor.Decision | None:
+        """What it would get now, unless that cannot be said. Nothing is recorded."""
+        try:
+            return None if self.fault else self.later.again(held.event, held.decision, self.time)
+        except Exception:
+            return None
+
+    def refuse_held(self, request: Request, held: Held, cause: str, why: str, retry: Retry) -> Decision:
+        notes = notes_of(held.decision.admitted, None, retry)
+        return self._refuse(request, self.stamp(), cause, held.rules, denials.after_wait(held.ending, why), notes)
+
+    def refuse(
+        self, request: Request, now: int, cause: str, why: str, gate: str | None = None, retry: Retry | None = None
+    ) -> Decision:
+        """Deny a request without asking the policy, perhaps at a named `gate`. It is recorded; rules never see it."""
+        ending = denials.at_gate(gate, why) if gate else denials.unevaluated(why)
+        return self._refuse(request, now, cause, (gate,) if gate else (), ending, notes_of(False, None, retry))
+
+    def _refuse(
+        self, request: Request, now: int, cause: str, rules: tuple[str, ...], ending: str, notes: Record
+    ) -> Decision:
+        try:
+            action = self._builder.action(request.action)
+        except InputError:
+            action = Entity(UNKNOWN_ACTION_TYPE, shorten(request.action, 200))
+        reason = denials.denial(target(action.type, action.id, request.input), ending)
+        request_id = self._ledger.request_id() if self._ledger else str(self._count)
+        answer = Decision("deny", request_id, rules, reason)
+        try:
+            if self._ledger:
+                self._ledger.refused(request, action, now, cause, answer, notes)
+        except StateError as error:
+            return _unrecorded(request, error)
+        self._recent.add(answer.request_id, DENIED)
+        return answer
+
+    @property
+    def later(self) -> Later:
+        self._later = self._later or Later(self._monitor)
+        return self._later
+
+    def seconds_until_allowed(self, denied: Lease) -> int | None:
+        """To be asked straight after the denial."""
+        if denied.event and denied.decision and denied.decision.cause in ("forbidden", "no_match"):
+            return self.later.seconds_until_changed(denied.event, denied.decision)
+        return None
+
+    def review(self, request: Request, lease: Lease) -> Decision | None:
+        """A denial, if a request that was allowed would not be now. Rules never see this, so nothing counts twice."""
+        assert lease.event and lease.decision
+        if self.suspended and (refusal := self._if_suspended(request, self.stamp())) is not None:
+            return refusal
+        is_same, was = lease.decider is self._monitor, lease.decision
+        if is_same and not self.fault and not self.later.can_change(lease.event.action, lease.settled):
+            return None
+        event = structs.replace(lease.event, time=self.stamp())
+        try:
+            if self.fault:
+                raise RuntimeError(self.fault)
+            if is_same:
+                decision = self.later.review(event, was, lease.settled)
+            else:  # What a new policy's conditions would have been then is not known.
+                decision = self._monitor.decide(event := refitted(event, self._monitor.program.schema))
+                decision = self._monitor.amended(decision, was.admitted, was.approved_rules)
+                if decision.verdict == "allow":
+                    lease.event, lease.decision, lease.decider = event, decision, self._monitor
+                    lease.settled = self.later.settled(event, lease.related_actions or [event.action])
+        except Exception as error:
+            return self.refuse(request, event.time, "enforcement", f"The engine failed: {error!r}")
+        if decision.verdict == "allow":
+            return None
+        rules, ending = self._wording(decision, remember=False)
+        ending = denials.named(decision, self.rules) if decision.cause == HELD else ending
+        return self._refuse(request, event.time, "revoked", rules, ending, {})
+
+    def knows(self, request_id: str) -> bool:
+        return request_id in self._recent
+
+    def recall_recorded(self, request: Event, channel: str, ended: bool) -> None:
+        assert request.request_id and request.recorded
+        denied = request.recorded.verdict == "deny"
+        self._recent.add(request.request_id, DENIED if denied else ENDED if ended else Open(request, channel))
+
+    def outcome(self, outcome: Outcome, now: int) -> list[str]:
+        """Returns the outputs that are not in the schema. The action has happened, so they do not stop it counting."""
+        undeclared = self.end(self._recent.open(outcome.request_id), outcome, now)
+        self._recent.close(outcome.request_id, ENDED)
+        return undeclared
+
+    def take(self, request_id: str) -> Open:
+        """The request that has just been allowed. From now on only the taker can `end` it."""
+        return self._recent.take(request_id)
+
+    def end(self, found: Open, outcome: Outcome, now: int) -> list[str]:
+        problems: list[Mismatch] = []
+        try:
+            undeclared = self._builder.undeclared_outputs(found.event, outcome)
+            event = self._builder.outcome(found.event, outcome, now, problems)
+            if problems:
+                raise InputError(_listed(problems))
+            if self._ledger:
+                event = self._ledger.ended(event, found.channel, outcome.error, undeclared)
+        except InputError as error:
+            raise OutcomeError(f"the outcome is not valid: {error}", 400) from None
+        except StateError as error:
+            raise OutcomeError(f"the outcome could not be recorded: {error}", 503) from None
+        self._commit(event, None)
+        return list(undeclared)
+
+    def _commit(self, event: Event, verdict: Verdict | None) -> None:
+        if self.tap is not None:
+            self.tap.append((event, verdict))
+        try:
+            self._monitor.commit(event, verdict)
+        except BaseException as error:
+            self.fault = f"an earlier event was not counted ({error!r}), so the policy must be loaded again"
+            raise
+
+    def _wording(self, decision: monitor.Decision, remember: bool = True) -> tuple[tuple[str, ...], str]:
+        rules, denial = self.rules, decision.shadow_denial or decision
+        if len(self._wordings) > _MAX_REMEMBERED:
+            self._wordings.clear()
+        ending = "" if denial.verdict == "allow" else denials.tail(denial, rules)
+        wording = tuple(rules[index].id for index in decision.rules), ending
+        if remember and not decision.provided:
+            self._wordings[decision] = wording
+        return wording
+
+
+def _listed(problems: list[Mismatch]) -> str:
+    more = ["and more"] * (len(problems) > MAX_PROBLEMS)
+    return "; ".join([problem.message for problem in problems[:MAX_PROBLEMS]] + more)
+
+
+def _unrecorded(request: Request, error: StateError) -> Decision:
+    ending = denials.unevaluated(f"It could not be recorded: {error}")
+    return Decision("deny", "", (), denials.denial(request.action, ending))

@@ -1,0 +1,93 @@
+"""From a policy's files to something that can decide."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from compiler import Compiled, Sources, compile_policy, tree
+from compiler.check_box import file_patterns
+from compiler.diagnostics import Source
+from enforcer.base.types import PolicyError
+from enforcer.config.packs import packs_for
+from enforcer.decision.providers import BoundProviders, Implementations
+from enforcer.ipc.messages import Watch
+from ingest.text import read_text
+from rules.monitor import Engine, Monitor
+from rules.program import Program
+
+STANDARD_INPUT = "-"
+
+
+def read_source(name: str | None) -> Source | None:
+    if name == STANDARD_INPUT:
+        return Source("<stdin>", read_text(None, "<stdin>"))
+    return None if name is None else Source(name, read_text(Path(name), name))
+
+
+def read_packs(policy: str, config: str | None = None) -> Source | None:
+    return Source("the packs", text) if (text := packs_for(policy, config)) else None
+
+
+class PolicyFiles(Struct, frozen=True):
+    policy: str
+    policy_schema: str | None = None
+    event_schema: str | None = None
+    macros: str | None = None
+    providers: str | None = None
+    config: str | None = None
+    """The one in use, whose packs join the policy."""
+
+    def read(self, observe: bool = False) -> Sources:
+        policy = read_source(self.policy)
+        assert policy is not None
+        schemas = read_source(self.policy_schema), read_source(self.event_schema)
+        packs = read_packs(self.policy, self.config)
+        return Sources(policy, *schemas, read_source(self.macros), read_source(self.providers), observe, packs)
+
+    @property
+    def provider_folder(self) -> Path | None:
+        return Path(self.providers).absolute().parent if self.providers else None
+
+
+def compiled(sources: Sources, portable: bool = False, stage: bool = True) -> Compiled:
+    return compile_policy(sources, os.path.expanduser("~"), portable, stage)
+
+
+def runnable(result: Compiled) -> Program:
+    if result.program is None:
+        raise PolicyError([error.render() for error in result.errors])
+    return result.program
+
+
+class Policy(Struct, frozen=True):
+    """A policy with no findings, and a monitor for it that has seen nothing yet."""
+
+    sources: Sources
+    monitor: Monitor
+    warnings: tuple[str, ...]
+    compiled: Compiled
+    code: tuple[str, ...]
+    """Where its providers' code is."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(os.path.abspath(source.name) for part, source in self.sources.parts().items() if part != "packs")
+
+    @property
+    def watches(self) -> tuple[Watch, ...]:
+        watches = []
+        for rule, lowered in zip(self.compiled.rules, self.monitor.program.rules, strict=True):
+            listings = any(getattr(found.value, "id", None) == "enumerate" for found in tree.find(rule, tree.Literal))
+            watches += [Watch(lowered.id, action, pieces, listings) for action, pieces in file_patterns(rule)]
+        return tuple(watches)
+
+
+def load(sources: Sources, engine: Engine, folder: Path | None, given: Implementations | None = None) -> Policy:
+    result = compiled(sources)
+    if result.errors:
+        raise PolicyError([error.render() for error in result.errors])
+    program = runnable(result)
+    providers = BoundProviders(program, result.providers, folder, given or {})
+    warnings = tuple(warning.render() for warning in result.diagnostics)
+    return Policy(sources, Monitor(program, engine, providers), warnings, result, tuple(providers.files))

@@ -1,0 +1,92 @@
+"""The tools' own actions at a decision point. They join its schema as servers list them and frameworks call them."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from compiler.staging import Staging
+from enforcer.decision.point import DecisionPoint
+from ingest.errors import StateError
+from ingest.schema import Action
+from ingest.tools.fitting import folded
+from ingest.tools.typed import TAKEN, action_name, namespace
+from ingest.values import Entity
+
+Tools = Mapping[str, Action]
+
+_MAX_TOOLS = 10_000
+_LIKENESS = 0.88
+
+
+class Toolbox:
+    def __init__(
+        self, point: DecisionPoint, staging: Staging, say: Callable[[str], None], mask: Callable[[str], str] = str
+    ) -> None:
+        self._point, self._say, self._mask = point, say, mask
+        self._declared: dict[str | None, dict[str, Action]] = {}
+        """By server. A tool stays here once it has been listed."""
+        self._owners: dict[str, str | None] = {}
+        self._faults: dict[str | None, dict[str | None, str]] = {}
+        """By server, and by tool or with None for all."""
+        self._unlogged = ""
+        self.staging = staging
+
+    def install(self, staging: Staging) -> None:
+        """A new policy has come into force."""
+        declared, self._declared, self.staging = self._declared, {}, staging
+        for server, tools in declared.items():
+            self.declare(server, tools)
+
+    def has(self, server: str | None, name: str, tool: Action) -> bool:
+        return server in self._declared and self._declared[server].get(name) is tool
+
+    def declare(self, server: str | None, tools: Tools) -> None:
+        """`tools` are those of an MCP `server`, or with none a framework's."""
+        known, space = self._declared.get(server), namespace(server)
+        if known is not None and all(self.has(server, name, tool) for name, tool in tools.items()):
+            return
+        owner = self._owners.setdefault(space, server) if server is None or space not in TAKEN else None
+        if owner != server:
+            self._faults[server] = {None: f"Its namespace `{space}` is taken, so the operator must rename the server"}
+        elif len(known := {**(known or {}), **tools}) > _MAX_TOOLS:
+            self._faults[server] = {None: f"Over {_MAX_TOOLS:,} tools have been listed in the namespace `{space}`"}
+        else:
+            self._declared[server] = known
+            actions = {action_name(server, name): tool for name, tool in tools.items()}
+            self._unlogged += self.staging.declare(actions)
+            self._point.declared(actions.keys() & self._point.schema.actions.keys())
+            self._faults[server] = self._misfits(server)
+            with suppress(StateError):  # No call is decided until this has been done.
+                self.log()
+
+    def _misfits(self, server: str | None) -> dict[str | None, str]:
+        space, faults = action_name(server, "").type, dict[str | None, str]()
+        whose = "the framework's tools" if server is None else f"the tools of the MCP server `{server}`"
+        if errors := self.staging.errors(space):
+            faults[None] = f"The policy does not fit {whose}: line {errors[0].span.line}: {errors[0].message}"
+            self._say("\n".join([f"warning: {whose} cannot be called, for these:", *(e.render() for e in errors)]))
+        # A rule may well forbid a tool that is not on offer. But it may have meant one that is nearly so named.
+        names = {folded(name): name for name in self._declared[server]}
+        for absent in self.staging.undeclared(space) if server else ():
+            self._say(f"warning: a rule names `{absent}`, which is not among {whose}")
+            for close in difflib.get_close_matches(folded(absent), names, 1, _LIKENESS):
+                faults[names[close]] = f"A rule names the tool `{absent}`, which the server lacks; it may mean this one"
+        return faults
+
+    def log(self) -> None:
+        """Raises `StateError` while a schema that is in force is not in the log."""
+        if self._unlogged:
+            self._point.log_tools(self._mask(self._unlogged))
+            self._unlogged = ""
+
+    def action(self, server: str | None, tool: str) -> Entity | None:
+        action = action_name(server, tool)
+        is_own = server is None or namespace(server) not in TAKEN
+        return action if is_own and action in self._point.schema.actions else None
+
+    def fault(self, server: str | None, action: Entity | None) -> str | None:
+        """Why the rules on a tool cannot be trusted to see its call, if they cannot."""
+        if action and self.staging.lacks_schema(action):
+            return f"A rule reads the fields of `{action}`, whose schema is not known; `enforcer schema` writes it"
+        faults = self._faults.get(server, {})
+        return faults.get(None) or faults.get(action.id if action else None)

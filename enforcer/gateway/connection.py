@@ -1,0 +1,203 @@
+"""One client's connection: requests with absolute URLs, or a `CONNECT` and then the requests in its tunnel."""
+
+import asyncio
+import base64
+import binascii
+import hmac
+from contextlib import suppress
+from functools import partial
+
+from msgspec import structs
+
+from enforcer.decision.event_loop import BEAT
+from enforcer.gateway.credentials import Outgoing
+from enforcer.gateway.exchange import Dropped, Exchange, Gateway
+from enforcer.gateway.gate import REQUEST, UNNAMED, Gate
+from enforcer.gateway.upstream import Upstream
+from enforcer.http import targets, wire
+from enforcer.http.refusals import Malformed, Refusal
+from enforcer.http.stream import Stream
+from enforcer.http.targets import Origin
+from enforcer.http.wire import Head
+
+_HEAD_SECONDS = 300
+_GRACE_SECONDS = 10
+"""How long after a client has stopped sending it may still be waiting for a reply that makes no progress."""
+_AUTHORITY_GATE = "enforcement:authority"
+_CHALLENGE = b"Proxy-Authenticate", b'Basic realm="enforcer"'
+
+
+def _user_and_token(authorization: bytes) -> tuple[bytes, bytes]:
+    scheme, _, rest = authorization.partition(b" ")
+    if scheme.lower() == b"bearer":
+        return b"", rest.lstrip()
+    with suppress(binascii.Error):
+        if scheme.lower() == b"basic":
+            return base64.b64decode(rest).partition(b":")[::2]
+    return b"", b""
+
+
+class Client:
+    def __init__(self, gateway: Gateway, gate: Gate, stream: Stream, token: str | None) -> None:
+        """With a `token`, it must be given with each request that is not in a tunnel."""
+        self._gateway, self._gate, self._stream, self._token = gateway, gate, stream, token
+        self._names_its_session = gate.session == UNNAMED
+        self._tunnel: Origin | None = None
+        self._upstream: Upstream | None = None
+        self._exchange: Exchange | None = None
+        self._method = ""
+        self._watch: asyncio.TimerHandle | None = None
+
+    async def serve(self) -> None:
+        task, stream = asyncio.current_task(), self._stream
+        assert task
+        stream.on_end = lambda: self._watch_for_silence(task, -1)
+        BEAT.set(self._require_client)
+        try:
+            # Otherwise it is closed with no goodbye, so that a reply that was cut short cannot pass for whole.
+            with suppress(OSError, Dropped):
+                await self._converse()
+                self._hang_up()
+                await stream.finish()
+        except Exception as error:
+            self._gateway.say(self._gate.mask(f"the gateway dropped a connection: {error!r}"))
+        finally:
+            if self._watch:
+                self._watch.cancel()
+            self._hang_up()
+            stream.close()
+
+    async def _require_client(self) -> None:
+        if self._stream.has_ended():
+            raise Dropped
+
+    @property
+    def session(self) -> str:
+        return self._gate.session
+
+    def _watch_for_silence(self, task: "asyncio.Task[None]", written: int) -> None:
+        """A client that has only closed its sending half looks the same as one that has gone."""
+        self._stream.on_end = None
+        now = self._stream.written + (self._upstream.stream.written if self._upstream else 0)
+        if written == now:
+            task.cancel()
+        else:
+            loop = asyncio.get_running_loop()
+            self._watch = loop.call_later(_GRACE_SECONDS, self._watch_for_silence, task, now)
+
+    def _hang_up(self) -> None:
+        if self._upstream:
+            self._upstream.stream.close()
+
+    async def _converse(self) -> None:
+        try:
+            while await self._next_request():
+                pass
+        except (Refusal, Malformed) as error:
+            if self._exchange and self._exchange.is_replying:
+                raise Dropped from None
+            refusal = (
+                error if isinstance(error, Refusal) else Refusal(error.status, f"this request is refused: {error}")
+            )
+            refusal.text = self._gate.mask(refusal.text)
+            await self._stream.write(refusal.reply(with_body=self._method != "HEAD"))
+
+    async def _next_request(self) -> bool:
+        self._exchange, self._method = None, ""
+        if self._stream.buffer:  # Requests that were sent ahead must not hold up decisions.
+            await asyncio.sleep(0)
+        async with asyncio.timeout(_HEAD_SECONDS):
+            head = await wire.read_head(self._stream, is_request=True)
+        if head is None:
+            return False
+        self._method = head.method
+        if self._token is not None and not self._tunnel:
+            self._authenticate(head, self._token)
+        if head.method == "CONNECT":
+            return await self._open_tunnel(head)
+        request, is_secure = self._outgoing(head)
+        exchange = self._exchange = self._new_exchange(head, request, is_secure)
+        connect = partial(self._connected, request.origin, is_secure)
+        try:
+            if not self._tunnel:  # A denied host gets no body spooled.
+                await connect()
+            await exchange.receive(connect)
+            return await exchange.run(await connect())
+        finally:
+            exchange.close()
+
+    def _new_exchange(self, head: Head, request: Outgoing, is_secure: bool) -> Exchange:
+        parts = self._gateway, self._gate, self._stream, head, request, is_secure
+        protection = self._gateway.protection
+        for server in self._gateway.mcp_servers:
+            if any(place.has_origin(*request.origin) for place in server.route.destinations):
+                from enforcer.gateway.remote_mcp import RemoteExchange
+
+                place = server.name, request.origin, request.path, server.route.destinations
+                guard = protection.guard(*place) if protection else None
+                return RemoteExchange(*parts, guard, server)
+        if protection and (guard := protection.guard(None, request.origin, request.path)):
+            from enforcer.gateway.protected import ProtectedExchange
+
+            return ProtectedExchange(*parts, guard)
+        return Exchange(*parts)
+
+    def _authenticate(self, head: Head, expected: str) -> None:
+        user, token = _user_and_token(head.by_name.get(b"proxy-authorization", b""))
+        if not hmac.compare_digest(token, expected.encode()):
+            raise Refusal(407, "give the token as the proxy's password: http://SESSION:TOKEN@HOST:PORT", _CHALLENGE)
+        session = self._gate.mask(user.decode(errors="replace"))[:200] or UNNAMED
+        if self._names_its_session and session != self._gate.session:
+            self._gate = structs.replace(self._gate, session=session)
+            self._hang_up()
+
+    async def _connected(self, to: Origin, is_secure: bool) -> Upstream:
+        if upstream := self._upstream:
+            server = upstream.stream
+            is_same = upstream.origin == to and (server.is_secure == is_secure or not upstream.is_used)
+            if is_same and not (server.ended or server.buffer):
+                return upstream
+            server.close()
+        self._upstream = await self._gateway.dialler.connect(self._gate, to, is_secure or bool(self._tunnel))
+        self._upstream.stream.resume()  # So that its closing is seen.
+        return self._upstream
+
+    async def _open_tunnel(self, head: Head) -> bool:
+        stream = self._stream
+        stream.pause()  # A handshake may come next, and that must be left for TLS to read.
+        if self._tunnel or stream.buffer or head.framing(0):
+            raise Malformed(
+                "a tunnel cannot be opened in a tunnel" if self._tunnel else "it sends data before its tunnel is open"
+            )
+        self._tunnel = to = targets.origin(head.target)
+        self._hang_up()
+        await self._connected(to, True)
+        await stream.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        async with asyncio.timeout(_HEAD_SECONDS):
+            if await stream.starts_tls():  # Node asks for a tunnel for plain HTTP too.
+                await stream.secure(self._gateway.authority.context_for(to.host))
+        return True
+
+    def _outgoing(self, head: Head) -> tuple[Outgoing, bool]:
+        url, is_secure = targets.split_url(head.target), self._stream.is_secure
+        if self._tunnel:
+            to, target = self._tunnel, url[2] if url else head.target
+        elif url:
+            to, is_secure, target = url
+        else:
+            raise Malformed("this is a proxy, so its target must be an absolute URL")
+        if head.method == "OPTIONS" and url and head.target.count(b"/") == 2 and target == b"/":
+            target = b"*"  # That is what a URL with no path stands for.
+        path, query = targets.canonical(target)
+        if path == "*" and head.method != "OPTIONS":
+            raise Malformed("only OPTIONS can have the target `*`")
+        usual_port, host = 443 if is_secure else 80, head.by_name.get(b"host")
+        if host is None and head.version == "1.1":
+            raise Malformed("it has no Host")
+        for named in (url[0] if url else to, to if host is None else targets.origin(host, usual_port)):
+            if named != to:
+                inputs = {"host": to.host, "port": to.port, "method": head.method, "path": path}
+                why = f"request authority rejected: it names {named.spelt()}, on a connection to {to.spelt()}"
+                raise self._gate.refuse(REQUEST, inputs, why, _AUTHORITY_GATE)
+        headers = [(b"Host", to.spelt(usual_port).encode()), *head.end_to_end(b"host")]
+        return Outgoing(head.method, to, path, query, headers), is_secure

@@ -1,0 +1,47 @@
+"""Accepts the gateway's clients, on a socket in a sandbox's network or on `serve --proxy`'s."""
+
+import asyncio
+import socket
+
+from enforcer.gateway.connection import Client
+from enforcer.gateway.exchange import Gateway
+from enforcer.gateway.gate import Gate
+from enforcer.http.stream import Stream
+
+MAX_CLIENTS = 1024
+"""Of one listener. More wait in its queue."""
+
+
+async def accept(gateway: Gateway, gate: Gate, listener: socket.socket, token: str | None = None) -> None:
+    """Until it is cancelled, which closes the listener and ends its clients."""
+    loop, room = asyncio.get_running_loop(), asyncio.Semaphore(MAX_CLIENTS)
+    clients: dict[asyncio.Task[None], tuple[Stream, Client]] = {}
+
+    def gone(task: asyncio.Task[None]) -> None:
+        clients.pop(task)[0].close()
+        room.release()
+
+    def cut() -> None:
+        for task, (_, client) in clients.items():
+            if gate.point.suspension(client.session):
+                task.cancel()
+
+    listener.setblocking(False)
+    gate.point.on_suspension.append(cut)
+    try:
+        while await room.acquire():
+            try:
+                stream = Stream((await loop.sock_accept(listener))[0])
+            except OSError:  # There may be no descriptor to spare just now.
+                room.release()
+                await asyncio.sleep(0.1)
+            else:
+                task = asyncio.create_task((client := Client(gateway, gate, stream, token)).serve())
+                clients[task] = stream, client
+                task.add_done_callback(gone)
+    finally:
+        gate.point.on_suspension.remove(cut)
+        for task in clients:
+            task.cancel()
+        await asyncio.gather(*clients, return_exceptions=True)
+        listener.close()

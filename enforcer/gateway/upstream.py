@@ -1,0 +1,118 @@
+"""From a host to a connection: the name is decided before any DNS query, and then each address before it is dialled."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from functools import partial
+
+from msgspec import Struct
+
+from enforcer.config.routes import host_matches
+from enforcer.gateway import addresses
+from enforcer.gateway.gate import CONNECT, Gate, Permit
+from enforcer.gateway.network import Network, Proxy
+from enforcer.http import wire
+from enforcer.http.refusals import Malformed, Refusal
+from enforcer.http.stream import Stream
+from enforcer.http.targets import Origin
+
+_MAX_ADDRESSES = 8
+_PROXY_SECONDS = 30
+_PRIVATE = (
+    "It leads to a loopback, private, link-local or metadata address. The host's own loopback is "
+    f"{addresses.HOST_LOOPBACK}, and the operator can list other hosts in `[gateway] private_hosts`"
+)
+
+
+class Upstream(Struct):
+    origin: Origin
+    stream: Stream
+    permits: list[Permit]
+    relay: Proxy | None
+    """The operator's proxy, if that is what `stream` speaks HTTP to."""
+    open: Callable[[], Awaitable[Stream]]
+    is_used: bool = False
+
+    async def renew(self) -> None:
+        """After a wait, in which the host may have hung up. It is the same address, under the same permits."""
+        self.stream.close()
+        try:
+            self.stream, self.is_used = await self.open(), False
+        except (OSError, Malformed) as error:
+            raise Refusal(502, f"cannot connect to {self.origin.spelt()} again: {cause(error)}") from None
+        self.stream.resume()
+
+
+def cause(error: BaseException) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted: {error.verify_message}"
+    return "it timed out" if isinstance(error, TimeoutError) else getattr(error, "strerror", None) or str(error)
+
+
+class Dialler(Struct):
+    network: Network
+    private_hosts: tuple[str, ...]
+
+    async def connect(self, gate: Gate, to: Origin, is_tunnel: bool) -> Upstream:
+        named = {"host": to.host, "port": to.port}
+        by_name = await gate.ask(CONNECT, named, lasts=True)
+        proxy = self.network.proxy_for(to, is_tunnel)
+        try:
+            found = (await self.network.resolve(to.host))[:_MAX_ADDRESSES]
+        except OSError as error:
+            if not proxy:
+                raise Refusal(502, f"cannot resolve {to.host}: {cause(error)}") from None
+            found = []  # Behind a proxy, there may be no DNS but the proxy's.
+        if to.host != addresses.HOST_LOOPBACK and not any(host_matches(host, to.host) for host in self.private_hosts):
+            for address in found:
+                if not addresses.is_public(address):
+                    raise gate.refuse(CONNECT, named | addresses.inputs_of(address), _PRIVATE)
+        problem = "it has no address"
+        # A proxy picks the address itself, so it is asked once, and only if every address would be allowed.
+        for group in [found] if proxy else [[address] for address in found]:
+            permits: list[Permit] = []
+            failure: str | None = "it was given up before it was open"
+            try:
+                for address in group:
+                    inputs = named | addresses.inputs_of(address)
+                    permits.append(await gate.ask(CONNECT, inputs, lasts=True, after=by_name))
+                gate.review([by_name])  # The history may have moved on during the query.
+                opening = partial(self._open, to, group, proxy, is_tunnel)
+                stream, failure = await opening(), None
+                return Upstream(to, stream, [by_name, *permits], None if is_tunnel else proxy, opening)
+            except (OSError, Malformed) as error:
+                failure = problem = f"the operator's proxy failed: {cause(error)}" if proxy else cause(error)
+            finally:
+                for permit in permits if group else [by_name]:
+                    gate.end(permit, None, failure)
+        raise Refusal(502, f"cannot connect to {to.spelt()}: {problem}")
+
+    async def _open(self, to: Origin, group: list[str], proxy: Proxy | None, is_tunnel: bool) -> Stream:
+        if not proxy:
+            return Stream(await self.network.dial(group[0], to.port))
+        *others, last = await self.network.resolve(proxy.origin.host)
+        for address in [*others, last]:
+            try:
+                stream = Stream(await self.network.dial(address, proxy.origin.port))
+                break
+            except OSError:
+                if address == last:
+                    raise
+        if is_tunnel:
+            await _tunnel(stream, to, proxy)
+        return stream
+
+
+async def _tunnel(stream: Stream, to: Origin, proxy: Proxy) -> None:
+    with ExitStack() as unless_it_works:
+        unless_it_works.callback(stream.close)
+        authority = to.spelt().encode()
+        async with asyncio.timeout(_PROXY_SECONDS):
+            await stream.write(
+                wire.head_bytes(b"CONNECT %b HTTP/1.1" % authority, [(b"Host", authority), *proxy.headers])
+            )
+            reply = await wire.read_reply(stream)
+        if reply is None or reply.status // 100 != 2 or stream.buffer:
+            raise OSError(f"it answered {reply.status}" if reply else "it closed the connection")
+        unless_it_works.pop_all()

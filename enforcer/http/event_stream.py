@@ -1,0 +1,46 @@
+"""Server-sent events, taken out of a body that comes in pieces."""
+
+import re
+from collections.abc import Iterator
+
+from enforcer.http.refusals import Malformed
+
+_KEPT = re.compile(rb"event(?::.*)?|id(?::[^\0]*)?|retry: ?[0-9]+")
+_OTHER_TYPE = re.compile(rb"(?m)^event:(?! ?(?:message)?$)")
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+def is_message(fields: bytes) -> bool:
+    """Whether an event is of the default type."""
+    return not _OTHER_TYPE.search(fields)
+
+
+class EventReader:
+    def __init__(self, limit: int) -> None:
+        self._limit, self._line, self._data = limit, bytearray(), bytearray()
+        self._fields: dict[bytes, bytes] = {}
+        self._after_return, self._mark = False, _BYTE_ORDER_MARK
+
+    @property
+    def held(self) -> int:
+        return len(self._line) + len(self._data) + sum(map(len, self._fields.values()))
+
+    def feed(self, piece: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Each event that is now complete: its other fields as lines, and its data."""
+        if piece:
+            piece, self._after_return = piece.removeprefix(b"\n" * self._after_return), piece.endswith(b"\r")
+        for part in piece.splitlines(keepends=True):
+            self._line += (text := part.rstrip(b"\r\n"))
+            if self.held > self._limit:
+                raise Malformed(f"an event is larger than the limit of {self._limit:,} bytes")
+            if len(text) == len(part):
+                return
+            line, self._line, self._mark = bytes(self._line).removeprefix(self._mark), bytearray(), b""
+            name, _, value = line.partition(b":")
+            if name == b"data":
+                self._data += value.removeprefix(b" ") + b"\n"
+            elif _KEPT.fullmatch(line):
+                self._fields[name] = line + b"\n"
+            elif not line:
+                fields, data, self._fields, self._data = self._fields, self._data, {}, bytearray()
+                yield b"".join(fields.values()), bytes(memoryview(data)[:-1])

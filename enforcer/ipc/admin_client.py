@@ -1,0 +1,113 @@
+"""Gives `orders` to a state directory's `serve`. With none running, some are carried out under its lock."""
+
+import getpass
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from enforcer.base.logging import say
+from enforcer.base.paths import ADMIN_SOCKET, socket_address
+from enforcer.ipc import admin_requests
+from ingest.errors import InputError, StateError
+from ingest.log.state import IMPORTS, LOG, Taken
+
+if TYPE_CHECKING:
+    from ingest.log.recorder import Recorder
+
+T = TypeVar("T")
+
+_ANSWER_SECONDS = _START_SECONDS = 30
+
+
+class NotServing(StateError):
+    pass
+
+
+def user_name() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return f"uid {os.getuid()}"
+
+
+def give(state: Path, order: admin_requests.Order, reply: type[T]) -> T:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(None if isinstance(order, admin_requests.Prune) else _ANSWER_SECONDS)
+        try:
+            with socket_address(state, ADMIN_SOCKET) as address:
+                connection.connect(address)
+            connection.sendall(msgspec.json.encode(order) + b"\n")
+            line = b"".join(iter(lambda: connection.recv(1 << 20), b""))
+        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            raise NotServing(f"no `enforcer serve` is running in {state}, so nothing is waiting") from None
+        except OSError as error:
+            raise StateError(f"cannot ask `enforcer serve` in {state}: {error}") from None
+    if not line.endswith(b"\n"):
+        raise StateError("`enforcer serve` ended before it answered")
+    if "error" in (answer := msgspec.json.decode(line)):
+        raise (InputError if answer["status"] < 500 else StateError)(answer["error"])
+    return msgspec.convert(answer, reply)
+
+
+@contextmanager
+def _recording(state: Path) -> Iterator["Recorder"]:
+    from ingest.log.recorder import Recorder
+
+    recorder = Recorder(state, say)
+    try:
+        yield recorder
+    finally:
+        recorder.close()
+
+
+def _note(recorder: "Recorder", action: str, session: str | None, about: dict[str, Any]) -> None:
+    from ingest.log import controls
+
+    recorder.append(controls.row(action, max(time.time_ns(), recorder.time + 1), session, session, about))
+    recorder.journal.sync()
+
+
+def _alone(state: Path, order: admin_requests.Suspend | admin_requests.Prune) -> str:
+    from ingest.log import controls
+    from traces import retention
+
+    if not ((state / LOG).exists() or (state / IMPORTS).exists()):
+        raise StateError(f"there is no log in {state}; --state says where")
+    with _recording(state) as recorder:
+        if isinstance(order, admin_requests.Prune):
+            if (cut := retention.planned(state, order.before, order.force)).removed:
+                _note(recorder, controls.PRUNE, None, msgspec.to_builtins(cut))
+            return retention.carry_out(state, cut)
+        if is_resuming := isinstance(order, admin_requests.Resume):
+            controls.require_suspended(recorder.suspensions, order.session)
+        about = {"by": order.by, "note": order.note}
+        _note(recorder, controls.RESUME if is_resuming else controls.SUSPEND, order.session, about)
+    return ""
+
+
+def knows(state: Path, session: str) -> bool:
+    from ingest.log.reader import history
+
+    with history(state) as connection:
+        return bool(
+            connection.execute("FROM log WHERE session = ? AND cause IS NOT NULL LIMIT 1", [session]).fetchall()
+        )
+
+
+def carry_out(state: Path, order: admin_requests.Suspend | admin_requests.Prune) -> str:
+    """A `serve` that is starting has the lock before it listens."""
+    deadline = time.monotonic() + _START_SECONDS
+    while True:
+        with suppress(NotServing):
+            return give(state, order, admin_requests.Done).done
+        try:
+            return _alone(state, order)
+        except Taken:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)

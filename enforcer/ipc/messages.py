@@ -1,0 +1,150 @@
+"""What `run` and `serve` say to each other on the Unix socket, a line of JSON at a time. It is not a public interface.
+
+A connection whose first line is an `Attach` belongs to one run, or to one `enforcer mcp`. Its requests get no ids: a
+group of them gets a ticket, which means nothing on another connection, so only the point that asked can end them.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from enforcer.config.routes import Egress
+from ingest.event import Channel
+
+VERSION = 2
+GREETING = b'{"type":"Attach"'
+RELEASED = b'["Released"'
+
+
+class Attach(Struct, tag=True):
+    version: int
+    session: str
+    texts: dict[str, str] | None
+    """The policy and any schemas, by their names in `compiler.Sources`. With None, whichever are in force."""
+    egress: Egress | None
+    observe: bool = False
+    pid: int = 0
+    command: str = ""
+
+
+class Watch(Struct, frozen=True):
+    """Paths that a rule forbids, or looks back on. A direct grant would hide them from it."""
+
+    rule: str
+    action: str
+    pieces: tuple[str, ...]
+    """Those of a `like` pattern."""
+    listings: bool
+    """Whether the rule speaks of listing directories."""
+
+
+class AttachReply(Struct):
+    error: str = ""
+    sources: tuple[str, ...] = ()
+    """The files that `serve` would read again on a reload, and those that it writes telemetry to."""
+    code: tuple[str, ...] = ()
+    """The files and directories that its code comes from."""
+    watches: tuple[Watch, ...] = ()
+    variables: dict[str, str] = {}
+    """The placeholders of its secrets."""
+    protected: tuple[str, ...] = ()
+    """The MCP servers that have real values. Their standard error is not tokenised, so it is dropped."""
+    ending: bool = False
+    """If so, the run should try again, with the next `serve`."""
+
+
+class Step(Struct, array_like=True, gc=False):
+    action: str
+    input: dict[str, Any]
+    output: dict[str, Any] | None
+    """The outcome if all goes well. With None, the request has no outcome of its own."""
+    admitted: bool = False
+    """Whether it needs no `permit`."""
+
+
+class Decide(Struct, tag=True, array_like=True, gc=False):
+    """Requests to decide in order, as far as the first denial."""
+
+    steps: list[Step]
+    channel: Channel
+    admitted: bool
+    """Whether they come from a tool's sandbox, where they need no `permit`."""
+    done: bool
+    """Whether to record their outcomes at once, if all are allowed. Otherwise the answer has a ticket."""
+
+
+class Report(Struct, tag=True, array_like=True, gc=False):
+    ticket: int
+    output: dict[str, Any] | None = None
+    """In place of the steps' own."""
+    error: str | None = None
+
+
+class Refuse(Struct, tag=True, array_like=True, gc=False):
+    """A request that the sandbox refused without asking."""
+
+    step: Step
+    channel: Channel
+    why: str
+
+
+class Withdraw(Struct, tag=True, array_like=True):
+    hold: int
+
+
+class Recheck(Struct, tag=True, array_like=True):
+    """Asks whether what was allowed after a wait still is."""
+
+    hold: int
+
+
+class LimitReached(Struct, tag=True, array_like=True):
+    """One of `[limits]` has been reached."""
+
+    limit: str
+    text: str
+
+
+class Trust(Struct, tag=True, array_like=True):
+    """Asks for the gateway's certificate."""
+
+
+class Handover(Struct):
+    """It goes with descriptors: the four pipes of an MCP connection, or else a listener."""
+
+    kind: Literal["gateway", "tools", "telemetry", "mcp"]
+    session: str
+    server: str = ""
+    timeout: float = 0
+    token: str | None = None
+
+
+class Denial(Struct):
+    """`serve` reports this of what it has been handed."""
+
+    action: str
+    target: str
+    rules: tuple[str, ...]
+    reason: str
+    is_held: bool
+
+
+class Answer(Struct, omit_defaults=True, gc=False):
+    allowed: bool = False
+    """For a `Report`, whether it was recorded."""
+    ticket: int = 0
+    step: int = 0
+    """The one that was denied."""
+    rules: tuple[str, ...] = ()
+    reason: str = ""
+    error: str = ""
+    certificate: str = ""
+    hold: int = 0
+    """If the request is held, the number under which it will be `Released`."""
+
+
+class Released(Struct, tag=True, array_like=True):
+    """The final answer to an `Decide`. It is the only line that comes unasked."""
+
+    hold: int
+    answer: Answer

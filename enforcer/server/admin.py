@@ -1,0 +1,179 @@
+"""Carries out the `orders` of operators and approvers. Its socket is not the one on which agents ask."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from enforcer.base.paths import ADMIN_SOCKET
+from enforcer.decision import denials
+from enforcer.decision.holds import Hold, Holds
+from enforcer.decision.point import SUSPENDED, Held
+from enforcer.ipc import admin_requests
+from enforcer.server.runs import Runs
+from enforcer.server.service import Reply, Service, failure
+from enforcer.server.threads import in_thread
+from enforcer.server.unix_address import private_listener
+from ingest.errors import InputError, StateError
+from ingest.event import SECOND
+from ingest.log import controls, tokens
+from ingest.log.recorder import Recorder
+from ingest.requests import decode_error
+from ingest.text import shorten
+from ingest.tools.loose_json import require_unique_keys
+from ingest.vocabulary import target
+
+_MAX_LINE_BYTES = 1 << 16
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _shown(hold: Hold) -> admin_requests.WaitingRequest:
+    request, event = hold.request, hold.first.event
+    given = {name: getattr(request, name) for name in ("input", "principal", "resource", "context", "entities")}
+    return admin_requests.WaitingRequest(
+        hold.latest.request_id,
+        "person" if hold.asks else "lapse",
+        hold.session,
+        request.channel,
+        event.action.id,
+        target(event.action.type, event.action.id, event.context.get("input")),
+        {name: part for name, part in given.items() if part is not None},
+        hold.detail,
+        [{"id": rule.id, "description": rule.description} for rule in hold.rules],
+        max(0, time.time_ns() - event.time) // SECOND,
+        max(0, int(hold.deadline - time.monotonic())),
+    )
+
+
+def _is_among(id_: str, *request_ids: str) -> bool:
+    return any(id_ in (one, one.partition("-")[0]) for one in request_ids)
+
+
+class AdminApi:
+    def __init__(
+        self, service: Service, holds: Holds, runs: Runs, recorder: Recorder, exported: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`exported` returns once the telemetry files have every record so far."""
+        self._service, self._holds, self._runs, self._recorder = service, holds, runs, recorder
+        self._exported, self._mask, self._pruning = exported, runs.masker.text, asyncio.Lock()
+        self._logged = service.tools.calls.logged
+        holds.point.suspended = {
+            session: denials.suspension(session, one.by, one.note) for session, one in recorder.suspensions.items()
+        }
+
+    async def receive(self, body: bytes, kind: object = admin_requests.Order) -> Reply:
+        try:
+            order = msgspec.json.decode(body, type=kind)
+            require_unique_keys(body)
+        except (ValueError, RecursionError) as error:
+            return failure(400, f"this is not valid: {decode_error(error, self._mask)}")
+        try:
+            result = await self._prune(order) if isinstance(order, admin_requests.Prune) else self._carry_out(order)
+            await self._service.sync()
+            return 200, msgspec.json.encode(result) + b"\n"
+        except _Refused as refusal:
+            return failure(refusal.status, self._mask(str(refusal)))
+        except (InputError, StateError) as error:
+            return failure(409 if isinstance(error, InputError) else 503, str(error))
+        except Exception as error:
+            return self._service.broken(error)
+
+    def _carry_out(self, order: object) -> object:
+        holds = self._holds
+        holds.tick()  # No answer is taken past a request's time.
+        match order:
+            case admin_requests.Approve():
+                return self._answer(order)
+            case admin_requests.Resume():
+                return self._resume(order)
+            case admin_requests.Suspend():
+                return self._suspend(order)
+            case admin_requests.Approvals():
+                return admin_requests.Listing([*map(_shown, holds.waiting.values())])
+        agents = [
+            admin_requests.Agent(run.session, run.pid, run.command, run.started // SECOND)
+            for run in self._runs.attached
+        ]
+        waiting = Counter(hold.session for hold in holds.waiting.values())
+        return admin_requests.State(sorted(agents, key=lambda agent: agent.started), [*holds.point.suspended], waiting)
+
+    def _answer(self, order: admin_requests.Approve) -> admin_requests.Answered:
+        holds, id_, is_no = self._holds, order.request_id, isinstance(order, admin_requests.Deny)
+        hold = next((one for one in holds.waiting.values() if _is_among(id_, one.latest.request_id, *one.stale)), None)
+        if hold is None:
+            raise _Refused(404, f"no request `{shorten(id_, 80)}` is waiting; it may have been answered, or given up")
+        # A yes is to the rules that were shown under that id.
+        if not (is_no or _is_among(id_, hold.latest.request_id)):
+            now = hold.latest.request_id.partition("-")[0]
+            raise _Refused(409, f"the request `{id_}` has been decided again, and now waits as {now}; look at that")
+        if not (hold.asks or is_no):
+            raise _Refused(409, f"the request `{id_}` waits for a rule to lapse, which no yes can lift")
+        approver, note = self._mask(order.approver.strip()), self._logged(order.note)
+        about = {"approver": approver, "note": note, "rules": [rule.id for rule in hold.rules]}
+        self._service.note(controls.DECLINE if is_no else controls.APPROVE, hold.session, hold.id, about)
+        decision = holds.decline(hold, approver, note) if is_no else holds.approve(hold, approver)
+        return admin_requests.Answered(decision.verdict, isinstance(decision, Held), decision.rules, decision.reason)
+
+    def _suspend(self, order: admin_requests.Suspend) -> admin_requests.Done:
+        """It takes effect even if it cannot be recorded."""
+        holds, point, by, note = self._holds, self._holds.point, self._mask(order.by), self._logged(order.note)
+        session = None if order.session is None else self._mask(order.session)
+        point.suspended[session] = why = denials.suspension(session, by, note)
+        try:
+            self._service.note(controls.SUSPEND, session, session, {"by": by, "note": note})
+            self._recorder.journal.sync()
+        except StateError as error:
+            raise StateError(f"it is suspended, but only until `serve` stops, since {error}") from None
+        finally:
+            holds.withdraw((hold for hold in holds.waiting.values() if point.suspension(hold.session)), why, SUSPENDED)
+            for cut in [*point.on_suspension]:
+                cut()
+        return admin_requests.Done(why)
+
+    def _resume(self, order: admin_requests.Resume) -> admin_requests.Done:
+        suspended, session = self._holds.point.suspended, order.session
+        controls.require_suspended(suspended, session)
+        self._service.note(
+            controls.RESUME, session, session, {"by": self._mask(order.by), "note": self._logged(order.note)}
+        )
+        for ended in [*suspended] if session is None else [session]:
+            del suspended[ended]
+        return admin_requests.Done("resumed")
+
+    async def _prune(self, order: admin_requests.Prune) -> admin_requests.Done:
+        """Decisions go on meanwhile, into the journal."""
+        from traces import retention
+
+        async with self._pruning:
+            state = self._recorder.state
+            cut = await in_thread(lambda: retention.planned(state, order.before, order.force))
+            if cut.removed:
+                self._recorder.journal.end_file()
+                self._service.note(controls.PRUNE, None, None, msgspec.to_builtins(cut))
+            await self._exported()
+            protection = self._runs.gateways.egress.protection
+            prune_tokens = protection.vault.prune if protection else tokens.prune
+            return admin_requests.Done(await in_thread(lambda: retention.carry_out(state, cut, prune_tokens)))
+
+    async def listen(self, state: Path) -> asyncio.Server:
+        async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            with suppress(OSError, asyncio.CancelledError):
+                try:
+                    writer.write((await self.receive(await reader.readline()))[1])
+                except ValueError:
+                    writer.write(failure(413, f"the line is longer than the limit of {_MAX_LINE_BYTES:,} bytes")[1])
+                await writer.drain()
+            writer.close()
+
+        return await asyncio.start_unix_server(
+            converse, sock=private_listener(state, ADMIN_SOCKET), limit=_MAX_LINE_BYTES
+        )
