@@ -87,10 +87,10 @@ LAYERS = [
     ["gateway", "sandbox"],
     ["server"],
     ["analysis"],
-    ["cli", "commands", "replaying", "starter", "doctor", "demo"],
+    ["cli"],
     ["__init__", "__main__", "strands"],
 ]
-PENDING = {("config", "tokenise"), ("mcp", "gateway")}
+PENDING = {("config", "tokenise")}
 
 
 def imports_between_parts():
@@ -105,14 +105,12 @@ def test_a_part_of_enforcer_imports_only_lower_layers():
     level = {part: number for number, parts in enumerate(LAYERS) for part in parts}
     found = [*imports_between_parts()]
     assert {own for _, own, _ in found} <= level.keys()
-    assert {(own, other) for _, own, other in found if level[other] >= level[own]} - {
-        (own, other) for own in LAYERS[-2] for other in LAYERS[-2]
-    } == PENDING
+    assert {(own, other) for _, own, other in found if level[other] >= level[own]} == PENDING
 
 
 def test_a_sandbox_speaks_to_serve_only_by_messages():
     used = {other for _, own, other in imports_between_parts() if own == "sandbox"}
-    assert used - {"decision"} <= {"base", "config", "ipc", "hooks"}
+    assert used <= {"base", "config", "ipc", "hooks"}
 
 
 def test_enforcer_has_few_loose_modules():

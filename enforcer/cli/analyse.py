@@ -20,8 +20,8 @@ def sql(query: str | None, states: tuple[str, ...], config: str | None, format_:
     The views are events, decisions, files, commands, connections, requests, tool_calls, tool_actions, holds,
     protected, sessions and imports. QUERY is DuckDB's SQL, or - for standard input. With none, this is a prompt.
     """
-    from enforcer.commands import analysing
-    from enforcer.replaying.plan import places_of
+    from enforcer.cli import analysing
+    from enforcer.cli.replay.plan import places_of
 
     if format_ == "parquet" and (sys.stdout.isatty() or query is None):
         raise click.UsageError("Parquet is binary, so send one query's result to a file: add `> result.parquet`")
@@ -43,8 +43,8 @@ def sql(query: str | None, states: tuple[str, ...], config: str | None, format_:
 @options.output_format("text", "json")
 def log(lines: int | None, follow: bool, **named: Any) -> None:
     """Print events, one to a line."""
-    from enforcer.commands import analysing
-    from enforcer.replaying.options import ReplayOptions
+    from enforcer.cli import analysing
+    from enforcer.cli.replay.options import ReplayOptions
 
     filters = {column: named.pop(column) for column in ("action", "target", "channel", "verdict", "cause")}
     analysing.log(ReplayOptions(**named), filters, 20 if lines is None and follow else lines, follow)
@@ -62,8 +62,8 @@ def log(lines: int | None, follow: bool, **named: Any) -> None:
 @_output
 def export(format_: str | None, output: str | None, **named: Any) -> None:
     """Write the log in another format."""
-    from enforcer.commands import analysing
-    from enforcer.replaying.options import ReplayOptions
+    from enforcer.cli import analysing
+    from enforcer.cli.replay.options import ReplayOptions
 
     analysing.export(ReplayOptions(**named), format_, output)
 
@@ -77,8 +77,8 @@ def verify(head: str | None, **named: Any) -> None:
 
     Keep the head where the log's owner cannot change it. With --head, the log must then start with the same events.
     """
-    from enforcer.commands import analysing
-    from enforcer.replaying.options import ReplayOptions
+    from enforcer.cli import analysing
+    from enforcer.cli.replay.options import ReplayOptions
 
     analysing.verify(ReplayOptions(**named), head)
 
@@ -94,7 +94,7 @@ def verify(head: str | None, **named: Any) -> None:
 @_output
 def report(output: str | None, **named: Any) -> None:
     """Write one HTML page about a history."""
-    from enforcer.commands import analysing
-    from enforcer.replaying.options import ReplayOptions
+    from enforcer.cli import analysing
+    from enforcer.cli.replay.options import ReplayOptions
 
     analysing.report(ReplayOptions(**named), output)

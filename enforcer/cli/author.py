@@ -17,7 +17,7 @@ def check(policy: str, format_: str, portable: bool, **schemas: Any) -> None:
 
     POLICY is a file, or - for standard input. `validate` is another name for this command.
     """
-    from enforcer.commands.checking import print_check
+    from enforcer.cli.check.diagnostics import print_check
     from enforcer.decision.policy import PolicyFiles, compiled
 
     result = compiled(PolicyFiles(policy, **schemas).read(), portable, stage=False)
@@ -31,7 +31,7 @@ def check(policy: str, format_: str, portable: bool, **schemas: Any) -> None:
 @click.option("--cost", is_flag=True, help="Say instead how each rule's cost grows with the history.")
 def compile_(policy: str, cost: bool, **schemas: Any) -> None:
     """Print the Datalog program of a policy."""
-    from enforcer.commands.checking import cost_table, warn_of_findings
+    from enforcer.cli.check.diagnostics import cost_table, warn_of_findings
     from enforcer.decision.policy import PolicyFiles, compiled, runnable
     from rules.printing import program_text
 
@@ -94,8 +94,8 @@ def replay(**named: Any) -> None:
 
     The history is the trace, or else the state directory's log and each of its imports.
     """
-    from enforcer.replaying.command import run_replay
-    from enforcer.replaying.options import ReplayOptions
+    from enforcer.cli.replay.options import ReplayOptions
+    from enforcer.cli.replay.results import run_replay
 
     raise click.exceptions.Exit(run_replay(ReplayOptions(**named)))
 
@@ -114,8 +114,8 @@ def explain(request: str, **named: Any) -> None:
 
     REQUEST is its id; its number in the log, or in a trace's replay; or `last`, for the latest denial.
     """
-    from enforcer.replaying.explaining import run_explain
-    from enforcer.replaying.options import ReplayOptions
+    from enforcer.cli.explain.proof import run_explain
+    from enforcer.cli.replay.options import ReplayOptions
 
     run_explain(request, ReplayOptions(**named))
 
@@ -132,7 +132,7 @@ def test(paths: tuple[str, ...], engine: Any, junit: str | None, cover_all: bool
 
     A PATH is a scenario file, or a folder to search for *.test.toml; by default the current one.
     """
-    from enforcer.commands.authoring import run_tests
+    from enforcer.cli.authoring import run_tests
 
     raise click.exceptions.Exit(run_tests(paths, files, engine, junit, cover_all))
 
@@ -144,8 +144,8 @@ def test(paths: tuple[str, ...], engine: Any, junit: str | None, cover_all: bool
 @click.option("--include-denied", is_flag=True, help="Also permit what was denied at the time.")
 def suggest(include_denied: bool, **named: Any) -> None:
     """Print a least-privilege policy for a recorded history."""
-    from enforcer.commands import authoring
-    from enforcer.replaying.options import ReplayOptions
+    from enforcer.cli import authoring
+    from enforcer.cli.replay.options import ReplayOptions
 
     authoring.suggest(ReplayOptions(**named), include_denied)
 
@@ -161,9 +161,9 @@ def import_(files: tuple[str, ...], state: str | None, config: str | None, **nam
     A FILE may be a folder. The format is detected: Claude Code, Codex, OpenTelemetry GenAI spans, OpenAI-style
     messages, Box records, Dogwood traces, or enforcer's JSON Lines. Live rules never see an import.
     """
-    from enforcer.commands import authoring
+    from enforcer.cli import authoring
+    from enforcer.cli.replay.options import ReplayOptions
     from enforcer.config.location import locate
-    from enforcer.replaying.options import ReplayOptions
 
     given = ReplayOptions(**named)
     raise click.exceptions.Exit(authoring.import_traces(locate(state, config)[0], files, given))

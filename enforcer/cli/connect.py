@@ -33,7 +33,7 @@ def mcp(
 
     Give this command to any MCP client, in the place of the server's own. There is no sandbox.
     """
-    from enforcer.mcp.wrapping import wrap
+    from enforcer.cli.mcp.wrapper import wrap
 
     named = {part: file for part, file in files.items() if file is not None}
     if "-" in named.values():
@@ -57,7 +57,7 @@ def schema(config: str | None, manifests: tuple[str, ...], state: str | None, ou
 
     With no --output-dir, the action schema is printed. `policy generate-schema` is another name for this command.
     """
-    from enforcer.mcp.schemas import write_schemas
+    from enforcer.cli.schema.tools import write_schemas
 
     write_schemas(config, manifests, state, output_dir)
 

@@ -92,12 +92,12 @@ def run(
     ARGS are appended to the config's command, or are the command if there is none. The exit status is the agent's.
     """
     gc.disable()  # Until the agent starts. Importing makes no garbage, and looking for it takes a tenth of the time.
-    from enforcer.sandbox import running
+    from enforcer.cli.run import launch
 
     files = {part: name for part, name in {"policy": policy, **schemas}.items() if name is not None}
     if "-" in files.values():
         raise click.UsageError("standard input is the agent's, so no file can be read from it")
-    status = running.run(state, config, files, arguments, dry_run, mediation, observe, shell)
+    status = launch.run(state, config, files, arguments, dry_run, mediation, observe, shell)
     os._exit(status)  # Nothing is buffered, or worth tearing down.
 
 
@@ -119,10 +119,10 @@ def profile(
 
     They are Seatbelt profiles, or mounts and Landlock rules.
     """
-    from enforcer.sandbox import running
+    from enforcer.cli.run import launch
     from enforcer.sandbox.plan import places
 
-    running.print_profiles(
+    launch.print_profiles(
         state, config, {"policy": policy} if policy else {}, arguments, platform or places.PLATFORM, only
     )
 
@@ -144,8 +144,8 @@ def profile(
 @_mediation
 def init(autonomy: str | None, harness: str | None, hosts: tuple[str, ...], force: bool, mediation: str | None) -> None:
     """Write a config and a policy for this directory's project."""
+    from enforcer.cli.init.starter import write_starter
     from enforcer.sandbox.plan.places import is_brokered
-    from enforcer.starter import write_starter
 
     autonomy = autonomy or ("network" if hosts else "run")
     if bool(hosts) != (autonomy == "network"):
@@ -157,7 +157,7 @@ def init(autonomy: str | None, harness: str | None, hosts: tuple[str, ...], forc
 @_mediation
 def doctor(mediation: str | None) -> None:
     """Try each boundary of a scratch sandbox, and report what held."""
-    from enforcer.doctor import examine
+    from enforcer.cli.doctor.examination import examine
     from enforcer.sandbox.plan.places import is_brokered
 
     raise click.exceptions.Exit(0 if examine(is_brokered(mediation)) else 1)
@@ -167,6 +167,6 @@ def doctor(mediation: str | None) -> None:
 @click.option("--keep", metavar="DIR", help="Run in this new directory, and leave the policies and the log there.")
 def demo(keep: str | None) -> None:
     """Watch a policy govern an agent, then query and replay it."""
-    from enforcer.demo import run_demo
+    from enforcer.cli.demo.tour import run_demo
 
     run_demo(keep)

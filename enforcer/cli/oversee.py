@@ -46,9 +46,9 @@ def _name(by: str | None) -> str:
 @options.output_format("human", "json")
 def approvals(state: str | None, config: str | None, by: str | None, only_lists: bool, format_: str) -> None:
     """Show each waiting request, and take a yes or a no."""
-    from enforcer.commands import approving
+    from enforcer.cli.approvals import prompt
 
-    approving.approvals(_place(state, config), _name(by), format_, only_lists)
+    prompt.approvals(_place(state, config), _name(by), format_, only_lists)
 
 
 def _answering(name: str, help_: str) -> click.Command:
@@ -59,7 +59,7 @@ def _answering(name: str, help_: str) -> click.Command:
     @_note
     def command(requests: tuple[str, ...], state: str | None, config: str | None, by: str | None, note: str) -> None:
         from enforcer.base.failures import reported
-        from enforcer.commands import approving
+        from enforcer.cli.approvals import prompt
         from enforcer.ipc import admin_requests
         from ingest.errors import InputError
 
@@ -68,7 +68,7 @@ def _answering(name: str, help_: str) -> click.Command:
             try:
                 status = max(
                     status,
-                    not approving.answer(
+                    not prompt.answer(
                         _place(state, config), kind(request.encode(errors="replace").decode(), _name(by), note)
                     ),
                 )
@@ -88,7 +88,7 @@ deny = _answering("deny", "Say no to waiting requests.")
 @options.output_format("human", "json")
 def status(state: str | None, config: str | None, format_: str) -> None:
     """List the running agents, and the use of each budget."""
-    from enforcer.commands.status import status
+    from enforcer.cli.status.overview import status
 
     status(_place(state, config), format_)
 

@@ -8,10 +8,10 @@ from msgspec import structs
 from compiler import Sources, compile_policy
 from compiler.cedar_schema import actions_text
 from compiler.diagnostics import Source
+from enforcer.cli.schema.tools import _manifest
 from enforcer.config.shape import read_config
 from enforcer.decision.policy import read_source, runnable
 from enforcer.mcp.catalog import actions_of
-from enforcer.mcp.schemas import _manifest
 from ingest.tools.typed import action_name
 from rules.monitor import Monitor
 from rules.printing import program_text

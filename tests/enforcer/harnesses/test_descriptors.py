@@ -7,9 +7,9 @@ import tomllib
 import pytest
 
 from enforcer.cli import connect, operate
+from enforcer.cli.init.harness import LAUNCHES, SETTINGS, harness_setup, prepare_home
 from enforcer.config.variables import SHELL
 from enforcer.hooks.installation import INSTALLATIONS
-from enforcer.starter.harness import LAUNCHES, SETTINGS, harness_setup, prepare_home
 from ingest.errors import StateError
 from ingest.harnesses import HARNESSES
 from tests.helpers.support import ENFORCER

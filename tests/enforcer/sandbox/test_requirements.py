@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from enforcer import doctor
+from enforcer.cli.doctor import examination
 from enforcer.sandbox.linux.machine import MACHINES
 from tests.helpers.box import PYTHON
 from tests.helpers.support import ENFORCER
@@ -23,7 +23,7 @@ def test_doctor_finds_that_every_boundary_holds(each_box):
 @pytest.mark.parametrize("mediation", ["kernel", "brokered"])
 def test_doctors_probes_cross_where_there_is_no_sandbox(tmp_path, monkeypatch, mediation):
     monkeypatch.setenv("ENFORCER_DOCTOR_SECRET", "x")
-    with doctor.scene(tmp_path, mediation) as command:
+    with examination.scene(tmp_path, mediation) as command:
         report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     up_to_the_machine = {"open a system file for writing", "type into a terminal", "use io_uring"}
     assert {name for name, crossed in report["crossed"].items() if not crossed} <= up_to_the_machine

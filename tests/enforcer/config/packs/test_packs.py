@@ -57,7 +57,7 @@ def test_one_rule_can_be_switched_off(write, rule):
     ("lines", "message"),
     [
         ('packs = ["gti"]', '`packs` has "gti", which is not a pack (did you mean `git`?)'),
-        ('packs = ["../demo/policy"]', "which is not a pack"),
+        ('packs = ["../../cli/demo/policy"]', "which is not a pack"),
         ('packs = "git"', "`packs` must be an array"),
         ('packs = ["env"]\ndisabled_rules = ["git/history"]', "is not a rule of the packs that `packs` lists"),
     ],

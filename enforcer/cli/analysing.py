@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, Any, get_args
 
 from enforcer.base.paths import state_root
-from enforcer.replaying.options import ReplayOptions, plan_of
-from enforcer.replaying.plan import Selection, chosen_histories, places_of
+from enforcer.cli.replay.options import ReplayOptions, plan_of
+from enforcer.cli.replay.plan import Selection, chosen_histories, places_of
 from ingest.errors import InputError, did_you_mean
 from ingest.event import CAUSES, Channel
 from ingest.log.state import LIVE
@@ -131,8 +131,8 @@ def verify(options: ReplayOptions, head: str | None) -> None:
 
 
 def report(options: ReplayOptions, name: str | None) -> None:
-    from enforcer.replaying.command import coverage_lines, replay
-    from enforcer.replaying.explaining import as_recorded
+    from enforcer.cli.explain.proof import as_recorded
+    from enforcer.cli.replay.results import coverage_lines, replay
     from traces.histories import Opened
     from traces.report import Differences, gather, render
 

@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Iterable
 
+from enforcer.cli.init.harness import SETTINGS
+from enforcer.cli.init.survey import Survey
 from enforcer.config.location import POLICY
 from enforcer.sandbox.plan.installations import outermost
-from enforcer.starter.harness import SETTINGS
-from enforcer.starter.survey import Survey
 from ingest.git_index import is_env_file, is_in_index
 from ingest.paths import within
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
-from enforcer.doctor.probes import pid_namespace
+from enforcer.cli.doctor.probes import pid_namespace
 from ingest.errors import StateError
 from ingest.log.reader import history
 from ingest.log.state import take_lock

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from compiler import Compiled, Sources
-from enforcer.replaying.plan import Plan
+from enforcer.cli.replay.plan import Plan
 from ingest.event import Event
 from ingest.values import Entity
 from rules.monitor import Decision, Monitor

@@ -12,12 +12,12 @@ from msgspec import structs
 from compiler import Sources
 from compiler.diagnostics import Source
 from enforcer.base.types import PolicyError
+from enforcer.cli.replay.options import ReplayOptions, plan_of
+from enforcer.cli.replay.plan import chosen_histories, home_of
+from enforcer.cli.replay.results import replay
 from enforcer.config.packs import rules_in
 from enforcer.decision.policy import PolicyFiles, compiled, read_source, runnable
 from enforcer.decision.providers import BoundProviders
-from enforcer.replaying.command import replay
-from enforcer.replaying.options import ReplayOptions, plan_of
-from enforcer.replaying.plan import chosen_histories, home_of
 from ingest.errors import InputError
 from ingest.text import printable
 from rules.monitor import Engine, Monitor

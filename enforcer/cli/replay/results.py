@@ -12,12 +12,12 @@ from typing import IO
 
 from msgspec import Struct, structs
 
-from enforcer.commands.checking import warn_of_findings
-from enforcer.replaying import parts
-from enforcer.replaying.judging import Judge, Part, Summary
-from enforcer.replaying.options import ReplayOptions, plan_of
-from enforcer.replaying.plan import Plan, chosen_histories, warn
-from enforcer.replaying.progress import Progress
+from enforcer.cli.check.diagnostics import warn_of_findings
+from enforcer.cli.replay import parts
+from enforcer.cli.replay.options import ReplayOptions, plan_of
+from enforcer.cli.replay.plan import Plan, chosen_histories, warn
+from enforcer.cli.replay.progress import Progress
+from enforcer.cli.replay.worker import Judge, Part, Summary
 from ingest.errors import InputError
 from ingest.log.row import json_text
 from ingest.log.state import LIVE

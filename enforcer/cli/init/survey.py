@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from enforcer.base.git import git, outside_search_path
 from enforcer.base.paths import default_state
+from enforcer.cli.init.harness import HarnessSetup, harness_setup
+from enforcer.cli.init.repository import Repository, find_repository
+from enforcer.cli.init.toolchains import Toolchains, find_toolchains
 from enforcer.sandbox.plan import places
 from enforcer.sandbox.plan.grants import too_wide
 from enforcer.sandbox.plan.installations import outermost
-from enforcer.starter.harness import HarnessSetup, harness_setup
-from enforcer.starter.repository import Repository, find_repository
-from enforcer.starter.toolchains import Toolchains, find_toolchains
 from ingest.errors import InputError
 from ingest.paths import within
 

@@ -7,10 +7,10 @@ import shutil
 from msgspec import Struct
 
 from enforcer.base.git import outside_search_path
+from enforcer.cli.init.agent_home import rewrite_file
 from enforcer.config.location import CONFIG
 from enforcer.sandbox.plan.grants import too_wide
 from enforcer.sandbox.plan.installations import chain, installation
-from enforcer.starter.agent_home import rewrite_file
 from ingest.harnesses import HARNESSES
 from ingest.harnesses.descriptor import Credential, Launch, Setup
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from enforcer.base.git import git
 from enforcer.base.logging import say
+from enforcer.cli.init.config_text import config_text
+from enforcer.cli.init.harness import prepare_home
+from enforcer.cli.init.policy_text import policy_text
+from enforcer.cli.init.repository import write_template
+from enforcer.cli.init.survey import Survey, survey
+from enforcer.cli.init.toolchains import prepare_new_home
 from enforcer.config.location import ADOPTED, CONFIG, POLICY
 from enforcer.sandbox.plan import places
-from enforcer.starter.config_text import config_text
-from enforcer.starter.harness import prepare_home
-from enforcer.starter.policy_text import policy_text
-from enforcer.starter.repository import write_template
-from enforcer.starter.survey import Survey, survey
-from enforcer.starter.toolchains import prepare_new_home
 from ingest.errors import InputError
 from ingest.paths import spelt
 from ingest.text import quote, shorten

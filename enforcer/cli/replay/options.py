@@ -4,9 +4,9 @@ import sys
 
 from msgspec import Struct, structs
 
+from enforcer.cli.replay.plan import Plan, Selection, home_of, warn
 from enforcer.config.location import chosen_config
 from enforcer.decision.policy import STANDARD_INPUT, PolicyFiles
-from enforcer.replaying.plan import Plan, Selection, home_of, warn
 from ingest.errors import InputError
 from rules.monitor import Engine
 from traces.verdicts import Style

@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from enforcer.replaying.judging import Judge, Part, Summary
-from enforcer.replaying.plan import Plan
+from enforcer.cli.replay.plan import Plan
+from enforcer.cli.replay.worker import Judge, Part, Summary
 from ingest.errors import InputError, StateError
 from ingest.schema import Pin, Scalar, Schema, type_at
 from ingest.values import IDENTIFIER

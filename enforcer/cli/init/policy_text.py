@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from enforcer.cli.init.survey import Survey
 from enforcer.config.location import CONFIG
-from enforcer.starter.survey import Survey
 from ingest.paths import spelt
 from ingest.text import quote
 

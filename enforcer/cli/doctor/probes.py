@@ -1,6 +1,6 @@
 """Attempts to cross a sandbox's boundaries. This file is run inside one, so it uses only the standard library.
 
-Each touches only what `enforcer.doctor` has set up. It has crossed if it returns, and was held if it raises `OSError`.
+Each touches only what `doctor` has set up. It has crossed if it returns, and was held if it raises `OSError`.
 """
 
 import ctypes

@@ -11,7 +11,7 @@ import textwrap
 from importlib.resources import files
 from pathlib import Path
 
-from enforcer.demo.mocks import mock_host
+from enforcer.cli.demo.mocks import mock_host
 from enforcer.gateway.authority import Authority
 from ingest.errors import InputError, StateError
 from ingest.log.state import take_lock
@@ -36,7 +36,7 @@ def _run(folder: Path, *arguments: str, **variables: str) -> str:
 
 def _lay_out(folder: Path, policy: str, slack_port: int) -> None:
     texts = {f"incident/{name}": text for name, text in _FILES.items()}
-    texts["incident/agent.py"] = files(__name__).joinpath("agent.py").read_text("utf-8")
+    texts["incident/agent.py"] = files("enforcer.cli.demo").joinpath("agent.py").read_text("utf-8")
     texts["policy.dw"] = policy
     texts["stricter.dw"] = policy.replace(">= 3", ">= 1").replace("three Slack posts", "one Slack post")
     for name, state in _STATES.items():
@@ -77,7 +77,7 @@ def _act(folder: Path, policy: str) -> None:
 
 
 def _play(folder: Path) -> None:
-    policy = files(__name__).joinpath("policy.dw").read_text("utf-8")
+    policy = files("enforcer.cli.demo").joinpath("policy.dw").read_text("utf-8")
     print("1. A policy whose rules depend on what the agent has already done.\n")
     _show(policy)
     try:

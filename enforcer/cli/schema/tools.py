@@ -62,7 +62,7 @@ def _from_log(state: str) -> dict[Entity, Action]:
 def write_schemas(config: str | None, manifests: Sequence[str], state: str | None, folder: str | None) -> None:
     lists = [*map(_manifest, manifests)]
     if config := config or (None if manifests or state else chosen_config(None, None)):
-        from enforcer.mcp.discovery import list_tools
+        from enforcer.cli.schema.discovery import list_tools
 
         lists += list_tools(read_config(config)).items()
     actions = _from_log(state) if state else {}
