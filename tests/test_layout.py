@@ -90,7 +90,7 @@ LAYERS = [
     ["cli"],
     ["__init__", "__main__", "strands"],
 ]
-PENDING = {("config", "tokenise")}
+PENDING = set()
 
 
 def imports_between_parts():

@@ -26,18 +26,6 @@ def _places(table: Table, key: str) -> Places:
     return Places(tuple(hosts), servers)
 
 
-def _compile_path(text: str) -> object:
-    from enforcer.tokenise.fields import Field
-
-    return Field("", text)
-
-
-def _compile_pattern(text: str) -> object:
-    from enforcer.tokenise.detectors import by_pattern
-
-    return by_pattern("", text)
-
-
 def _by_kind(table: Table, compile_: Callable[[str], object]) -> tuple[tuple[str, str], ...]:
     found = []
     for kind in table:
@@ -63,14 +51,16 @@ def _phone_region(table: Table) -> str:
 
 
 def protect(name: str, table: Table) -> Protect:
+    from enforcer.config.expressions import json_path, line_pattern  # Their libraries are slow to load.
+
     table.only("from", "detect", "fields", "patterns", "resolve", "phone_region")
     sources, detect = _places(table, "from"), table.strings("detect")
     for detector in detect:
         if detector not in DETECTORS:
             hint = did_you_mean(detector.lower(), DETECTORS) or f"; they are {', '.join(DETECTORS)}"
             raise table.error("detect", f"has {quote(shorten(detector, 80))}, which is not a detector{hint}")
-    fields = _by_kind(table.table("fields"), _compile_path)
-    patterns = _by_kind(table.table("patterns"), _compile_pattern)
+    fields = _by_kind(table.table("fields"), json_path)
+    patterns = _by_kind(table.table("patterns"), line_pattern)
     if not (kinds := [*map(str.upper, detect), *dict(fields), *dict(patterns)]):
         raise table.error("detect", "is missing, and so are `fields` and `patterns`, so nothing would be protected")
     resolve = table.table("resolve").only(*dict.fromkeys(kinds), LITERAL)

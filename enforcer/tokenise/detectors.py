@@ -10,6 +10,7 @@ from functools import cache, partial
 import re2
 from msgspec import Struct
 
+from enforcer.config.expressions import line_pattern
 from ingest.secrets import BY_FORM
 
 Spans = Iterable[tuple[int, int]]
@@ -119,18 +120,7 @@ def built_in(name: str, phone_region: str) -> Detector:
 @cache
 def by_pattern(kind: str, text: str) -> Detector:
     """A match lies within a line. If the pattern has a group named `value`, only that is replaced."""
-    options = re2.Options()
-    options.log_errors, options.never_nl = False, True
-    try:
-        re2.compile(text.encode(), options)  # So that an error quotes it as it was written.
-        pattern = re2.compile(b"(?m)" + text.encode(), options)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
-        raise ValueError(f"is not a regular expression that RE2 accepts: {cause}") from None
-    if pattern.search(b""):
-        raise ValueError("matches where there is no text")
-    if re.search(r"(?<!\\)(?:\\\\)*\\[AzC]|\n|\(\?[a-zU]*-[a-zU]*m", text):
-        raise ValueError("cannot work, since a pattern is matched within one line: use `^` and `$` for its ends")
+    pattern = line_pattern(text)
     group = pattern.groupindex.get(b"value", 0)
     return Detector(
         kind, lambda block: [at for found in pattern.finditer(block) if (at := found.span(group))[0] < at[1]]

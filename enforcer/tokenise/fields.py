@@ -8,6 +8,7 @@ import jsonpath_rfc9535 as jsonpath
 from jsonpath_rfc9535.segments import JSONPathChildSegment
 from jsonpath_rfc9535.selectors import NameSelector, WildcardSelector
 
+from enforcer.config.expressions import json_path
 from enforcer.tokenise import Unprotectable
 
 Slot: TypeAlias = tuple[Any, Any]
@@ -27,10 +28,7 @@ def _is_simple(segment: Any) -> bool:
 
 class Field:
     def __init__(self, kind: str, text: str) -> None:
-        try:
-            self.kind, self._query = kind, jsonpath.compile(text)
-        except (jsonpath.JSONPathError, RecursionError, ValueError) as error:
-            raise ValueError(f"is not a JSON path such as `$.people[*].name`: {error}") from None
+        self.kind, self._query = kind, json_path(text)
         segments = self._query.segments
         self._names: list[str | None] | None = None
         """If it has only names and `*`, which is None. To follow those directly is ten times as fast."""
