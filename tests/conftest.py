@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-pytest.register_assert_rewrite("tests.helpers.support", "tests.helpers.box")
+pytest.register_assert_rewrite("tests.helpers")
 
 from tests.helpers.box import Box  # noqa: E402
 from tests.helpers.hosts import Host, start_proxy  # noqa: E402

@@ -115,3 +115,10 @@ def test_a_sandbox_speaks_to_serve_only_by_messages():
 
 def test_enforcer_has_few_loose_modules():
     assert len([*(ROOT / "enforcer").glob("*.py")]) <= 5
+
+
+def test_no_test_module_is_imported():
+    shared = ("tests.helpers.", "tests.benchmarks.", "tests.stored.")
+    found = [(path, name) for path, name in imports("tests") if name.startswith("tests.")]
+    assert found
+    assert [(path, name) for path, name in found if not name.startswith(shared)] == []

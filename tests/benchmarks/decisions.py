@@ -13,8 +13,8 @@ from ingest.event import SECOND
 from ingest.requests import EventBuilder, Outcome, Request
 from rules.monitor import Monitor
 from tests.benchmarks.measure import Result, in_turn, seconds
-from tests.benchmarks.workloads import STATELESS, pattern, requests, rule
 from tests.helpers.support import post, read
+from tests.helpers.workloads import STATELESS, pattern, requests, rule
 
 SCOPE = {"principal": {"type": "Box::Agent", "id": "self"}, "resource": {"type": "Box::Resource", "id": "unused"}}
 

@@ -19,7 +19,7 @@ from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from rules.monitor import Monitor
 from tests.benchmarks.measure import Result, in_turn
-from tests.fuzz.samples import SAMPLES, TIME, each, read_as
+from tests.helpers.samples import SAMPLES, TIME, each, read_as
 from tests.helpers.support import SCHEMA, decisions, events_of, line, program_of
 
 LINEAR = 20

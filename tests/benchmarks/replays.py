@@ -10,8 +10,8 @@ from ingest.event import SECOND
 from ingest.requests import EventBuilder, Request
 from tests.benchmarks.decisions import checked
 from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_seconds, seconds
-from tests.benchmarks.workloads import START, STATELESS, WINDOWED, make_log, pattern, requests, rule
 from tests.helpers.support import ENFORCER, Server, post
+from tests.helpers.workloads import START, STATELESS, WINDOWED, make_log, pattern, requests, rule
 from traces.export import dogwood_line
 
 # The reference is quickest with the smallest policy.

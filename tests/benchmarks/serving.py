@@ -15,9 +15,9 @@ import time
 from enforcer import Engine
 from ingest.log import journal
 from tests.benchmarks.measure import Result
-from tests.benchmarks.workloads import WINDOWED, requests
 from tests.helpers import admin
 from tests.helpers.support import Server, eventually, run
+from tests.helpers.workloads import WINDOWED, requests
 
 _ECHO = """
 import asyncio, sys

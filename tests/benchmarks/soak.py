@@ -13,10 +13,10 @@ import psutil
 
 from enforcer import Client
 from tests.benchmarks.measure import Result
-from tests.faults.load import drainer
 from tests.helpers.admin import answer, waiting
 from tests.helpers.box import PERMIT_ALL, forbid
 from tests.helpers.hosts import TOKEN, Host, say, start_proxy
+from tests.helpers.load import drainer
 from tests.helpers.support import Server, post, read, replayed, run, sql
 
 _POSTS = 'count_within({}s, Box::Action::"http:request"::request{{input.host: "{}", verdict: "allow"}}) >= {}'

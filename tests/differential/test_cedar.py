@@ -8,7 +8,7 @@ import pytest
 from ingest.event import Event
 from ingest.plain import Readers, untyped
 from ingest.values import Entity
-from tests.differential.seeds import seeds
+from tests.helpers.seeds import seeds
 from tests.helpers.support import agreed, program_of
 
 SCHEMA = """

@@ -8,8 +8,8 @@ from msgspec import structs
 from ingest.event import SECOND
 from rules.later import Later
 from rules.monitor import Decision, Monitor
-from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
-from tests.differential.seeds import seeds
+from tests.helpers.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
+from tests.helpers.seeds import seeds
 from tests.helpers.support import events_of, program_of
 
 

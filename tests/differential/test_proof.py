@@ -7,8 +7,8 @@ import pytest
 from rules.monitor import Monitor
 from rules.proof import Prover
 from rules.terms import leaves
-from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
-from tests.differential.seeds import seeds
+from tests.helpers.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
+from tests.helpers.seeds import seeds
 from tests.helpers.support import events_of, program_of
 
 

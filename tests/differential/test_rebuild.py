@@ -12,8 +12,8 @@ from ingest.log.reader import history
 from ingest.log.recorder import Recorder
 from ingest.log.row import to_row
 from rules.monitor import Monitor
-from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
-from tests.differential.seeds import seeds
+from tests.helpers.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
+from tests.helpers.seeds import seeds
 from tests.helpers.support import events_of, program_of
 from traces.versions import rebuild
 

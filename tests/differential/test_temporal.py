@@ -4,8 +4,8 @@ import random
 import pytest
 from dogwood import native
 
-from tests.differential.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
-from tests.differential.seeds import seeds
+from tests.helpers.formulas import EVENT_SCHEMAS, SCHEMA, Formulas, trace
+from tests.helpers.seeds import seeds
 from tests.helpers.support import compiled, decisions, events_of, program_of
 
 CASES_PER_SEED = 10

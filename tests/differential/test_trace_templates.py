@@ -8,8 +8,8 @@ from msgspec import structs
 
 from ingest.errors import InputError
 from ingest.values import key
-from tests.differential.formulas import trace
-from tests.differential.seeds import seeds
+from tests.helpers.formulas import trace
+from tests.helpers.seeds import seeds
 from traces.dogwood_line import LineParser
 from traces.dogwood_log import read_events
 

@@ -18,7 +18,7 @@ from ingest.log.drain import drain
 from ingest.log.reader import history, last_seq
 from ingest.log.recorder import Recorder
 from ingest.log.row import Row
-from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, Load, drainer
+from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, Load, drainer
 from tests.helpers.support import ROOT, Server, eventually, post, run
 
 _SMALL_DISK = [

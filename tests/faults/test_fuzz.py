@@ -14,7 +14,7 @@ from enforcer.server.depth import MAX_JSON_DEPTH
 from enforcer.server.service import MAX_BODY_BYTES
 from ingest.log import journal
 from ingest.log.reader import last_seq
-from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, audit, connected, line_for
+from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, audit, connected, line_for
 from tests.helpers.support import Server, post, read, run
 
 _ODD = [

@@ -20,10 +20,10 @@ from ingest.log.drain import drain
 from ingest.log.reader import history, last_seq
 from ingest.log.recorder import Recorder
 from ingest.log.row import unpack
-from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, drainer
 from tests.helpers.admin import answer_next, awaited
 from tests.helpers.box import PERMIT_ALL, forbid
 from tests.helpers.hosts import TOKEN
+from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, drainer
 from tests.helpers.support import eventually, post, run, sql
 
 

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from tests.faults.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, line_for
 from tests.helpers.admin import waiting
 from tests.helpers.box import PERMIT_ALL, forbid
+from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, line_for
 from tests.helpers.support import eventually, post
 
 _CLOCK = """

@@ -17,7 +17,7 @@ from ingest.tools.grammar import MAX_LINE_BYTES
 from ingest.tools.machine import Machine
 from ingest.tools.table import effects
 from ingest.tools.typed import declaration
-from tests.fuzz.samples import SAMPLES, each, read_as
+from tests.helpers.samples import SAMPLES, each, read_as
 from tests.helpers.support import SCHEMA, compiled, decisions, events_of, line, program_of
 
 BIG = "type T = {" + each("a#: Long", 2000, ",") + "};"

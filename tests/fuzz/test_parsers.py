@@ -14,8 +14,8 @@ from ingest.tools.call import NotUnderstood, ToolCall
 from ingest.tools.loose_json import encode
 from ingest.tools.machine import Machine
 from ingest.tools.table import effects
-from tests.differential.seeds import ROUNDS, SEED
-from tests.fuzz.samples import HOOK, POLICY_FILES, SAMPLES, SETTINGS, read_as
+from tests.helpers.samples import HOOK, POLICY_FILES, SAMPLES, SETTINGS, read_as
+from tests.helpers.seeds import ROUNDS, SEED
 
 STRING = r'"(?:[^"\\\n]|\\.)*"'
 TOKEN = re.compile(rf"{STRING}|[\w$?.-]+|\s+|::|&&|\|\||.", re.DOTALL)

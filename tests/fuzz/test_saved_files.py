@@ -13,7 +13,7 @@ from enforcer.base.types import PolicyError
 from enforcer.hooks import installation
 from ingest.errors import InputError
 from ingest.times import moment
-from tests.fuzz.samples import SAMPLES, SECONDS, SETTINGS, TIME, TRACES, WORD, read_as
+from tests.helpers.samples import SAMPLES, SECONDS, SETTINGS, TIME, TRACES, WORD, read_as
 from tests.helpers.support import replayed, run, sql
 
 HARMLESS = {

@@ -3,7 +3,7 @@
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 
-from tests.differential.seeds import ROUNDS, SEED
+from tests.helpers.seeds import ROUNDS, SEED
 
 
 def seeded(examples):

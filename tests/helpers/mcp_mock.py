@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+SERVER = [sys.executable, "-IS", __file__]
 TOOLS = [
     {"name": "do", "inputSchema": {"type": "object", "properties": {"what": {"type": "string"}}}},
     {"name": "send-email", "inputSchema": {"properties": {"to": {"type": "string"}}, "required": ["to"]}},

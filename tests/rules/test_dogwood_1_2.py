@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.helpers.semantics import BOB, holds, verdicts
 from tests.helpers.support import SCHEMA, agreed, event_schema, events_of, line, program_of, run
-from tests.rules.test_semantics import BOB, holds, verdicts
 
 
 def test_any_field_pinned_on_every_kind_partitions_the_history():

@@ -2,21 +2,10 @@
 
 import pytest
 
+from tests.helpers.semantics import BOB, holds, verdicts
 from tests.helpers.support import agreed, event_schema, events_of, line, program_of
 
-BOB = 'User::"bob"'
 OK = "output: {ok: true}"
-
-
-def verdicts(policy, lines, events=None, **options):
-    return "".join(
-        verdict[0] for verdict, _, _ in agreed(program_of(policy, events=events), events_of(lines), **options)
-    )
-
-
-def holds(formula, lines, events=None, **options):
-    """`a` for each request at which the formula holds, and `d` for the others."""
-    return verdicts(f"permit (principal, action, resource) when temporal {{ {formula} }};", lines, events, **options)
 
 
 def sized(at, size, action="Write"):

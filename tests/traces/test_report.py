@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 
-from tests.benchmarks.workloads import WINDOWED, make_log
 from tests.helpers.support import ROOT, post, read, run
+from tests.helpers.workloads import WINDOWED, make_log
 
 BUDGET = (ROOT / "examples/policies/rate_limit.dw").read_text()
 HOSTILE = '"><img src=x onerror="document.title=1"><script>document.title=2</script></title></svg>{{7*7}}'

@@ -11,7 +11,7 @@ import pytest
 
 from enforcer import Client
 from enforcer.cli import main
-from tests.enforcer.server.test_serve import BUDGET
+from tests.helpers.serving import BUDGET
 from tests.helpers.support import ENFORCER, ROOT, read, run, sql
 
 TYPO = '// é\npermit (action == Box::Action::"fs:read") when { context.input.pth == "a" };'

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from tests.benchmarks.workloads import WINDOWED, make_log
 from tests.helpers.support import ENFORCER, eventually, post, run
+from tests.helpers.workloads import WINDOWED, make_log
 
 _CLUSTER = """
 import sys

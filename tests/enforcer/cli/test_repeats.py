@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from enforcer.base.paths import ADMIN_SOCKET, SOCKET
 from enforcer.cli import main
 from ingest.tools.loose_json import RepeatedKey, require_unique_keys
-from tests.enforcer.hooks.test_hooks import hook, payload
-from tests.enforcer.server.test_serve import ALL, HTTP, ask
+from tests.helpers.hooks import hook, payload
+from tests.helpers.serving import ALL, HTTP, ask
 from tests.helpers.support import read, run, sql
 
 

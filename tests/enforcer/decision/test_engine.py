@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enforcer import Engine, OutcomeError, PolicyError
-from tests.enforcer.server.test_serve import BUDGET, TAINT, replayed_and_recorded
+from tests.helpers.serving import BUDGET, TAINT, replayed_and_recorded
 from tests.helpers.support import SCHEMA, post, read, run, spelt_out
 
 ANN = {"principal": 'User::"ann"'}

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from enforcer.decision.masker import FormMasker
 from ingest.secrets import MASK, Scrubber, may_hold_well_known
-from tests.enforcer.hooks.test_hooks import hook, payload
-from tests.enforcer.mcp.test_stdio import SERVER
 from tests.helpers.box import PERMIT_ALL, forbid
-from tests.helpers.mcp_mock import Talk
+from tests.helpers.hooks import hook, payload
+from tests.helpers.mcp_mock import SERVER, Talk
 from tests.helpers.support import ENFORCER, assert_replays, compiled, post, read, run, sql
 
 RANDOM = "Zq7Lw2Xv9Kd4Rb8Nc3Mf6Hj1Tg5Yp0Us2Ve7"

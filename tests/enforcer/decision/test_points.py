@@ -11,13 +11,13 @@ import pytest
 
 from enforcer import Client
 from enforcer.hooks import client as hook_client
-from tests.enforcer.mcp.test_remote import KEY, table
-from tests.enforcer.mcp.test_remote import answer as mcp_answer
 from tests.helpers import mcp_mock
 from tests.helpers.admin import answer, answer_next, awaited, waiting
 from tests.helpers.box import NO_ENV, PERMIT_ALL, PYTHON, SECRET, forbid
 from tests.helpers.hosts import say
 from tests.helpers.mcp_mock import Talk, request
+from tests.helpers.mcp_remote import KEY, table
+from tests.helpers.mcp_remote import answer as mcp_answer
 from tests.helpers.support import ENFORCER, eventually, read, run, sql
 
 PUSH = 'context.input.program == "git" && context.input has arg1 && context.input.arg1 == "push"'

@@ -13,7 +13,7 @@ from enforcer.gateway.credentials import Outgoing
 from enforcer.gateway.signing import Profile, scope_of
 from enforcer.http.refusals import Blocked
 from enforcer.http.targets import Origin, canonical
-from tests.differential.seeds import ROUNDS
+from tests.helpers.seeds import ROUNDS
 
 SESSION = botocore.session.Session()
 ODD = "a b+c/é=*~:@,"

@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.helpers.harnesses")
-
-from tests.helpers.harnesses import Project  # noqa: E402
+from tests.helpers.harnesses import Project
 
 
 @pytest.fixture

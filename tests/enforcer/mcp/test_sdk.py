@@ -3,20 +3,17 @@
 import asyncio
 import json
 import shutil
-import socket
 import sys
-import threading
 
 import httpx2
 import pytest
-import uvicorn
 from mcp import StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
-from mcp.server.transport_security import TransportSecuritySettings
 
 from tests.helpers import mcp_sdk
 from tests.helpers.box import PERMIT_ALL, PYTHON
-from tests.helpers.hosts import HOST, TOKEN
+from tests.helpers.hosts import TOKEN
+from tests.helpers.mcp_sdk_remote import remote  # noqa: F401
 from tests.helpers.support import ENFORCER, eventually, run, sql
 
 SENSITIVE = 'formerly within 1d crm::Action::"read-customer"::response{ output.structured.sensitive: true }'
@@ -79,27 +76,8 @@ def test_a_result_from_a_sandboxed_server_flips_a_later_decision_of_the_gateway(
     assert "mcp:call [cap]  crm/pay" in done.stderr
 
 
-@pytest.fixture
-def remote():
-    started = []
-
-    def start(**options):
-        open_to_all = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-        app = mcp_sdk.make_server().streamable_http_app(transport_security=open_to_all, **options)
-        listener = socket.create_server(("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
-        started.append((server, thread := threading.Thread(target=server.run, args=([listener],))))
-        thread.start()
-        return f"{HOST}:{listener.getsockname()[1]}"
-
-    yield start
-    for server, thread in started:
-        server.should_exit = True
-        thread.join()
-
-
 @pytest.mark.parametrize(("mode", "as_json"), [("legacy", False), ("auto", False), ("legacy", True)])
-def test_a_remote_server_through_the_gateway(remote, proxy, mode, as_json):
+def test_a_remote_server_through_the_gateway(remote, proxy, mode, as_json):  # noqa: F811
     authority = remote(json_response=as_json)
     gateway = proxy(POLICY, f'[mcp.crm]\ntype = "http"\ndestinations = ["{authority}"]')
 

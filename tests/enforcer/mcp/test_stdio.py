@@ -5,17 +5,15 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 
 import pytest
 
 from enforcer.mcp.frames import LISTEN
 from tests.helpers import mcp_mock
 from tests.helpers.box import PERMIT_ALL, PREFIXES, PYTHON, forbid
-from tests.helpers.mcp_mock import Talk, request
+from tests.helpers.mcp_mock import SERVER, Talk, request
 from tests.helpers.support import ENFORCER, eventually, run, sql
 
-SERVER = [sys.executable, "-IS", mcp_mock.__file__]
 INTERNAL_MAIL = """
 @id("internal") forbid (principal, action == my_mail::Action::"send-email", resource)
 unless { context.input.to like "*@corp.example" };

@@ -7,8 +7,8 @@ import pytest
 
 from enforcer import Engine, PolicyError
 from ingest import vocabulary
-from tests.differential.seeds import seeds
 from tests.helpers.box import PERMIT_ALL, PYTHON, SECRET, forbid
+from tests.helpers.seeds import seeds
 from tests.helpers.support import ENFORCER, run
 
 GUARD = '@id("kept") forbid (principal, action, resource) when { changes("*/kept.lock") };\n'

@@ -1,5 +1,4 @@
 import contextlib
-import http.client
 import json
 import os
 import resource
@@ -17,36 +16,8 @@ import psutil
 import pytest
 
 from enforcer import Client, OutcomeError
+from tests.helpers.serving import ALL, BUDGET, HTTP, TAINT, ask, replayed_and_recorded
 from tests.helpers.support import SCHEMA, event_schema, eventually, post, read, run, spelt_out, sql
-
-ALL = '@id("all") permit (principal, action, resource);\n'
-BUDGET = (
-    ALL
-    + """
-@id("slack") @description("Three posts in ten minutes")
-forbid (principal, action == Box::Action::"http:request", resource)
-when { context.input.host == "slack.com" }
-when temporal {
-  count_within(10m, Box::Action::"http:request"::request{input.host: "slack.com", verdict: "allow"}) >= 3
-};
-"""
-)
-TAINT = (
-    ALL
-    + """
-@id("taint") forbid (principal, action == Box::Action::"http:request", resource)
-when temporal { formerly within 30d Box::Action::"fs:read"::response{input.path like "*/customers/*"} };
-"""
-)
-HTTP = "--listen", "127.0.0.1:0"
-
-
-def ask(server, route, body, token=None, method="POST"):
-    connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=60)
-    headers = {"Authorization": f"Bearer {(server.state / 'token').read_text() if token is None else token}"}
-    connection.request(method, route, body if isinstance(body, bytes | None) else json.dumps(body), headers)
-    response = connection.getresponse()
-    return response.status, json.loads(response.read())
 
 
 def reload(server, policy, expected):
@@ -54,12 +25,6 @@ def reload(server, policy, expected):
     server.policy.write_text(policy)
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: server.said.count(expected) > before)
-
-
-def replayed_and_recorded(state):
-    found = json.loads(run("replay", "--recorded-policy", "--state", state, "--format", "json").stdout)["verdicts"]
-    recorded = sql(state, "SELECT verdict, rules FROM decisions ORDER BY seq")
-    return [{"verdict": row["verdict"], "rules": row["rules"]} for row in found], recorded
 
 
 def open_log(state, **options):

@@ -19,12 +19,12 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from ingest.times import iso_text
-from tests.enforcer.mcp.test_sdk import remote  # noqa: F401
 from tests.helpers import mcp_mock, mcp_sdk
 from tests.helpers.admin import answer, answer_next, awaited
 from tests.helpers.box import PERMIT_ALL, PREFIXES, PYTHON, forbid
 from tests.helpers.hosts import TOKEN, say
 from tests.helpers.mcp_mock import Talk, request
+from tests.helpers.mcp_sdk_remote import remote  # noqa: F401
 from tests.helpers.support import ENFORCER, ROOT, assert_replays, eventually, run, sql
 
 NAME, PHONE, CARD, KEY = "Jane Doe", "+1 415 555 0132", "4111 1111 1111 1111", "the-hosts-real-key-0123456789"

@@ -10,8 +10,8 @@ from compiler.staging import parse_actions
 from enforcer import Engine, OutcomeError, PolicyError
 from ingest.tools.typed import action_name, declaration
 from ingest.vocabulary import ACTION_SCHEMA
-from tests.differential.seeds import ROUNDS, SEED
 from tests.helpers.box import PERMIT_ALL
+from tests.helpers.seeds import ROUNDS, SEED
 from tests.helpers.support import event_schema
 
 LEAVES = [

@@ -9,7 +9,7 @@ import pytest
 from ingest.tools.call import Ending, NotUnderstood, ToolCall
 from ingest.tools.machine import Machine
 from ingest.tools.table import effects
-from tests.differential.seeds import ROUNDS, SEED
+from tests.helpers.seeds import ROUNDS, SEED
 
 
 @pytest.fixture
