@@ -11,11 +11,12 @@ from msgspec import Struct, structs
 from ingest.conform import SCOPE_FIELDS, Mismatch, missing, value_mismatches
 from ingest.errors import InputError, did_you_mean
 from ingest.event import NO_ENTITIES, Channel, Event
+from ingest.inputs import FILE_FACTS
 from ingest.plain import Reader, Readers
 from ingest.schema import EntityOf, Pin, RecordOf, Reference, Schema, Signature, type_at
 from ingest.text import shorten
 from ingest.values import Entity, Path, Record, Value, at_path
-from ingest.vocabulary import ACTION_TYPE, FILE_FACTS
+from ingest.vocabulary import ACTION_TYPE
 
 DEFAULT_SESSION = "default"
 MAX_REQUEST_BYTES = 1 << 20

@@ -1,11 +1,12 @@
 """The built-in actions: Strands Box's, under Box's names so that its policies load unchanged, and three more."""
 
-import shlex
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
+
+from ingest import inputs
 
 NAMESPACE = "Box"
 ACTION_TYPE, AGENT, RESOURCE = (f"{NAMESPACE}::{name}" for name in ("Action", "Agent", "Resource"))
@@ -28,23 +29,7 @@ _ENUMS = {
     "FsResponseResult": ("completed", "descriptor_issued", "indeterminate"),
 }
 ENUM_TYPES = frozenset(f"{NAMESPACE}::{name}" for name in _ENUMS)
-_COMMAND = "command: String, program: String, arg1?: String, arg2?: String, arg_count: Long, cwd: String"
-# What a sandbox can tell and Box's events do not.
-_ADDED = "workspace_path?: String, tool?: String"
-_ADDED_TO_COMMANDS = f"args?: Set<String>, interpreter?: String, unexpanded?: Bool, {_ADDED}"
-FILE_FACTS = {
-    "real_path": "String",
-    "replaced": "Bool",
-    "scratch": "Bool",
-    "created": "Bool",
-    "new_checkout": "Bool",
-    "tracked": "Bool",
-    "private": "Bool",
-    "git_part": "String",
-    "git_keys": "Set<String>",
-}
-"""What tells one deed from another. A Bool is true or absent. A schema that lacks these does not get them."""
-_FACTS = "".join(f", {name}?: {kind}" for name, kind in FILE_FACTS.items())
+_FACTS = "".join(f", {name}?: {kind}" for name, kind in inputs.FILE_FACTS.items())
 
 
 _UTILITIES = (
@@ -73,17 +58,6 @@ USUAL_INPUTS: dict[str, dict[str, Any]] = {
 """For the required inputs that a record, or a scenario, leaves out."""
 
 
-def command_inputs(program: str, arguments: list[str], cwd: str) -> dict[str, Any]:
-    return {
-        "command": shlex.join([program, *arguments]),
-        "program": program,
-        **dict(zip(("arg1", "arg2"), arguments, strict=False)),
-        "arg_count": len(arguments),
-        "args": arguments,
-        "cwd": cwd,
-    }
-
-
 def _mcp_target(call: Any) -> str:
     item = next((name for name in ("tool", "prompt", "uri") if name in call), "method")
     return f"{call['server']}/{call[item]}"
@@ -92,40 +66,22 @@ def _mcp_target(call: Any) -> str:
 VERBS = {
     **{
         f"fs:{name}": Verb(
-            f"path: String, operation: Fs{name.title()}Operation, program_path?: String, {_ADDED}{_FACTS}",
+            inputs.FILE.format(operation=f"Fs{name.title()}Operation") + _FACTS,
             "result: FsResponseResult",
             itemgetter("path"),
         )
         for name in ("read", "write", "delete", "move", "other")
     },
-    "net:connect": Verb(
-        "host: String, port: Long, ip?: String, ip4?: String, ip6?: String",
-        None,
-        lambda to: f"{to['host']}:{to['port']}",
-    ),
+    "net:connect": Verb(inputs.CONNECT, None, lambda to: f"{to['host']}:{to['port']}"),
     "http:request": Verb(
-        "host: String, port: Long, method: String, path: String, body_bytes: Long, intercepted: Bool",
-        "status: Long, reply_bytes?: Long",
-        lambda to: f"{to['host']}:{to['port']}{to['path']}",
+        inputs.HTTP, "status: Long, reply_bytes?: Long", lambda to: f"{to['host']}:{to['port']}{to['path']}"
     ),
-    "shell:exec": Verb(
-        f"{_COMMAND}, program_path?: String, {_ADDED_TO_COMMANDS}", "status: Long", itemgetter("program")
-    ),
-    "shell:spawn": Verb(
-        f"{_COMMAND}, program_path: String, credential_reads?: Set<String>, {_ADDED_TO_COMMANDS}",
-        "status: Long",
-        itemgetter("program_path"),
-    ),
-    "mcp:call": Verb(
-        "server: String, method: String, tool?: String, prompt?: String, uri?: String, arguments?: String",
-        "reply: String",
-        _mcp_target,
-    ),
-    "tool:call": Verb("tool: String, arguments?: String", "reply: String", itemgetter("tool")),
-    TOKENISE: Verb("source: String, kind: String, count: Long", None, itemgetter("source")),
-    RESOLVE: Verb(
-        "destination: String, kind: String, count: Long, tokens: Set<String>", None, itemgetter("destination")
-    ),
+    "shell:exec": Verb(inputs.EXEC, "status: Long", itemgetter("program")),
+    "shell:spawn": Verb(inputs.SPAWN, "status: Long", itemgetter("program_path")),
+    "mcp:call": Verb(inputs.MCP, "reply: String", _mcp_target),
+    "tool:call": Verb(inputs.TOOL, "reply: String", itemgetter("tool")),
+    TOKENISE: Verb(inputs.TOKENISE, None, itemgetter("source")),
+    RESOLVE: Verb(inputs.RESOLVE, None, itemgetter("destination")),
 }
 
 
@@ -171,11 +127,11 @@ def event_schema(principal: str) -> str:
 EVENT_SCHEMA = "max_window = 365d\n" + event_schema("callerPrincipal: principalType(A)")
 
 
-def target(action_type: str, action: str, inputs: object) -> str:
+def target(action_type: str, action: str, given: object) -> str:
     """What an action was on, such as a path or `host:port`; or else the action's name."""
     verb = VERBS.get(action) if action_type == ACTION_TYPE else None
     try:
-        found = verb.target(inputs) if verb else action
+        found = verb.target(given) if verb else action
     except (KeyError, TypeError, ValueError, RecursionError):
         return action
     return found if found.__class__ is str else action

@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ingest.errors import InputError
+from ingest.inputs import recorded_command_inputs
 from ingest.times import seconds_in
 from ingest.toml import read_toml
-from ingest.vocabulary import USUAL_INPUTS, command_inputs
+from ingest.vocabulary import USUAL_INPUTS
 
 SUFFIX = ".test.toml"
 
@@ -48,8 +49,9 @@ class Step(Struct, forbid_unknown_fields=True):
         """With the usual values for a built-in action's inputs that are not given."""
         given = self.input or {}
         if self.action.startswith("shell:") and (words := shlex.split(str(given.get("command", "")))):
-            path = {"program_path": words[0] if "/" in words[0] else f"/usr/bin/{words[0]}"}
-            return command_inputs(words[0], words[1:], "/") | path | given
+            program, *arguments = words
+            path = program if "/" in program else f"/usr/bin/{program}"
+            return recorded_command_inputs(program=program, arguments=arguments, cwd="/", program_path=path) | given
         usual = {"method": "tools/call"} if self.action == "mcp:call" else USUAL_INPUTS.get(self.action)
         return self.input if usual is None else usual | given
 

@@ -11,7 +11,7 @@ from ingest.text import shorten
 from ingest.tools.call import Effect
 from ingest.tools.fitting import folded
 from ingest.tools.loose_json import RepeatedKey, decode, encode, require_unique_keys
-from ingest.tools.table import json_arguments
+from ingest.tools.mappers import json_arguments
 from ingest.urls import canonical_path
 from ingest.values import MAX_DEPTH
 
@@ -198,5 +198,7 @@ def drop_output_schemas(message: Message) -> None:
 def effect_of(server: str, method: str, params: dict[str, Any]) -> Effect:
     inputs = {"server": server, "method": method}
     if method in ITEMS and ITEMS[method][0] in params:
-        inputs |= {ITEMS[method][1]: params[ITEMS[method][0]]} | json_arguments(params.get("arguments"))
+        inputs |= {ITEMS[method][1]: params[ITEMS[method][0]]}
+        if (arguments := json_arguments(params.get("arguments"))) is not None:
+            inputs["arguments"] = arguments
     return Effect("mcp:call", inputs, "with the call" if method in _WITH_OUTCOME and params else "never")

@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from ingest.event import Channel
+from ingest.inputs import command_inputs
 from ingest.paths import as_text
-from ingest.vocabulary import UTILITIES, command_inputs
+from ingest.vocabulary import UTILITIES
 
 _MANY_IN_ONE = ("busybox", "toybox", "coreutils")
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
@@ -49,4 +50,6 @@ def describe(executed: str, resolved: str, argv: list[str], cwd: str, is_tool: b
     name = None if is_tool else utility(executed, resolved, first_word)
     agrees = os.path.basename(first_word) == os.path.basename(executed)
     program, *arguments = map(as_text, [name or (first_word if agrees else executed), *arguments])
-    return "shell:exec" if name else "shell:spawn", command_inputs(program, arguments, as_text(cwd))
+    return "shell:exec" if name else "shell:spawn", command_inputs(
+        program=program, arguments=arguments, cwd=as_text(cwd)
+    )

@@ -30,8 +30,8 @@ def _router(call: ToolCall, _: Machine) -> list[Effect]:
         return []
     if argument(call, "server_name") is None:
         raise NotUnderstood("Which server this connection leads to is not known. Connect first")
-    inputs = {"tool": text(call, "tool_name")} | mappers.json_arguments(argument(call, "arguments"))
-    return [admitted(mappers.on_mcp(text(call, "server_name"), "tools/call", **inputs))]
+    tool, arguments = text(call, "tool_name"), argument(call, "arguments")
+    return [admitted(mappers.on_mcp(text(call, "server_name"), "tools/call", tool=tool, arguments=arguments))]
 
 
 HARNESS = Harness(

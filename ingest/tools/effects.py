@@ -6,9 +6,11 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from ingest.inputs import Inputs, command_inputs, connect_inputs, file_inputs, http_inputs
+from ingest.paths import spelt
 from ingest.text import shorten
 from ingest.tools.budget import for_lookups
 from ingest.tools.call import Effect, NotUnderstood
@@ -17,7 +19,7 @@ from ingest.tools.machine import Kind, Machine
 from ingest.tools.programs import BUILTINS, Use
 from ingest.tools.words import Word
 from ingest.urls import canonical_path, is_address_in_disguise
-from ingest.vocabulary import UTILITIES, command_inputs
+from ingest.vocabulary import UTILITIES
 
 MAX_FILE_REQUESTS = 10_000
 MAKING: dict[Kind, Use] = {"file": "write", "directory": "mkdir", "link": "symlink"}
@@ -64,17 +66,24 @@ def place_of(name: str, cwd: str | None, machine: Machine, follows: bool = True)
 def on_place(use: Use, place: Place, machine: Machine, is_admitted: bool = False, **facts: bool) -> list[Effect]:
     """The request on the real path, after an admitted copy for each other name."""
     action, operation = _OPERATIONS[use]
-    inputs = {"operation": operation, **facts, **machine.facts(action, place.real)}
+    facts |= machine.facts(action, place.real)
 
-    def located(path: str) -> dict[str, Any]:
-        return machine.located("path", path) | machine.git_inputs(action, path)
+    def inputs(path: str, **about_name: str) -> Inputs:
+        return file_inputs(
+            path=spelt(path, machine.home),
+            operation=operation,
+            workspace_path=machine.workspace_path(path),
+            program_path=None,
+            tool=None,
+            facts={**machine.git_inputs(action, path), **facts, **about_name},
+        )
 
-    real = located(place.real)
+    real = inputs(place.real)
     names = dict.fromkeys([*place.others, *(machine.links.names(action, place.real) if machine.links else ())])
-    copies = (located(name) | inputs | {"real_path": real["path"]} for name in names)
+    copies = (inputs(name, real_path=real["path"]) for name in names)
     return [
         *(Effect(action, copy, shares_status="any", is_admitted=True) for copy in copies),
-        Effect(action, real | inputs, shares_status="any", is_admitted=is_admitted),
+        Effect(action, real, shares_status="any", is_admitted=is_admitted),
     ]
 
 
@@ -140,12 +149,19 @@ def on_program(words: list[Word], cwd: str | None, machine: Machine) -> Effect:
     names = [os.path.basename(path) for path in (found, real) if path and os.path.dirname(real or "") in _SYSTEM]
     utility = next((name for name in names if name in UTILITIES), None)
     utility = utility or (typed if not found and (typed in UTILITIES or typed in BUILTINS) else None)
-    inputs: dict[str, Any] = command_inputs(utility or typed, arguments, cwd or "")
+    unexpanded = None
     if not all(word.is_known for word in words):
         written = (shlex.quote(word.text) if word.is_known else word.text for word in words[1:])
-        inputs |= {"unexpanded": True, "command": " ".join([shlex.quote(utility or typed), *written])}
-    if real or not utility:
-        inputs |= machine.located("program_path", real or typed)
+        unexpanded = " ".join([shlex.quote(utility or typed), *written])
+    path = real or (None if utility else typed)
+    inputs = command_inputs(
+        program=utility or typed,
+        arguments=arguments,
+        cwd=cwd or "",
+        program_path=None if path is None else spelt(path, machine.home),
+        workspace_path=None if path is None else machine.workspace_path(path),
+        unexpanded_command=unexpanded,
+    )
     return Effect("shell:exec" if utility else "shell:spawn", inputs)
 
 
@@ -158,7 +174,7 @@ def on_host(host: str, port: int) -> Effect:
             raise NotUnderstood(
                 f"`{shorten(host, 200)}` is not a host's name, or an address in its usual form"
             ) from None
-    return Effect("net:connect", {"host": host, "port": port}, "never")
+    return Effect("net:connect", connect_inputs(host=host, port=port), "never")
 
 
 def on_url(method: str, url: str, body_bytes: int = 0) -> list[Effect]:
@@ -170,5 +186,12 @@ def on_url(method: str, url: str, body_bytes: int = 0) -> list[Effect]:
         path = canonical_path((parts.path or "/").replace("\\", "/").encode(errors="replace"))
     except ValueError:
         raise NotUnderstood("This is not a plain http:// or https:// URL") from None
-    inputs = {"method": method.upper(), "path": path, "body_bytes": body_bytes, "intercepted": parts.scheme == "https"}
-    return [connect, Effect("http:request", connect.input | inputs, shares_status="any")]
+    inputs = http_inputs(
+        host=connect.input["host"],
+        port=connect.input["port"],
+        method=method.upper(),
+        path=path,
+        body_bytes=body_bytes,
+        intercepted=parts.scheme == "https",
+    )
+    return [connect, Effect("http:request", inputs, shares_status="any")]

@@ -7,14 +7,14 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct, structs
 
 from ingest.git_index import is_env_file, is_in_index
 from ingest.git_parts import git_part
 from ingest.links import RecentLinks, WatchedLinks
-from ingest.paths import as_text, is_public, links_to, name_through, spelt
+from ingest.paths import as_text, is_public, links_to, name_through
 from ingest.tools.call import NotUnderstood
 
 Kind: TypeAlias = Literal["file", "directory", "link"]
@@ -136,9 +136,8 @@ class Machine(Struct, frozen=True):
     def program(self, name: str) -> str | None:
         return shutil.which(name, path=self.search_path)
 
-    def located(self, field: str, path: str) -> dict[str, Any]:
-        """The inputs that say where a file is, given its real path."""
-        inputs = {field: spelt(path, self.home)}
+    def workspace_path(self, path: str) -> str | None:
+        """The input of that name, for a real path. None if it is outside the workspace."""
         if self.workspace and f"{path}/".startswith(f"{self.workspace}/"):
-            inputs["workspace_path"] = as_text(path[len(self.workspace) + 1 :]) or "."
-        return inputs
+            return as_text(path[len(self.workspace) + 1 :]) or "."
+        return None

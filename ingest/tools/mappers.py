@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from msgspec import structs
 
+from ingest.inputs import mcp_inputs
 from ingest.tools.call import MAX_EFFECTS, Effect, NotUnderstood, ToolCall
 from ingest.tools.effects import MAX_FILE_REQUESTS, on_file, on_move, on_pattern, on_url, place_of
 from ingest.tools.loose_json import canonical_json
@@ -40,8 +41,9 @@ def text(call: ToolCall, *names: str, default: str | None = None) -> str:
     return found
 
 
-def json_arguments(arguments: Any) -> dict[str, str]:
-    return {} if arguments is None else {"arguments": canonical_json(arguments)}
+def json_arguments(arguments: Any) -> str | None:
+    """The input `arguments`."""
+    return None if arguments is None else canonical_json(arguments)
 
 
 def bounded(effects: Iterable[Effect]) -> list[Effect]:
@@ -58,8 +60,11 @@ def on_path(use: Use, name: str, call: ToolCall, machine: Machine) -> list[Effec
     return on_file(use, expanded(name, machine), call.cwd, machine)
 
 
-def on_mcp(server: str, method: str, **inputs: str) -> Effect:
-    return Effect("mcp:call", {"server": server, "method": method, **inputs})
+def on_mcp(
+    server: str, method: str, *, tool: str | None = None, uri: str | None = None, arguments: Any = None
+) -> Effect:
+    inputs = mcp_inputs(server=server, method=method, tool=tool, uri=uri, arguments=json_arguments(arguments))
+    return Effect("mcp:call", inputs)
 
 
 def admitted(effect: Effect) -> Effect:

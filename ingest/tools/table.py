@@ -3,14 +3,14 @@
 import re
 
 from ingest.harnesses import HARNESSES
+from ingest.inputs import tool_inputs
 from ingest.tools.call import Effect, NotUnderstood, ToolCall
 from ingest.tools.machine import Machine
-from ingest.tools.mappers import Mapper, on_mcp
-from ingest.tools.mappers import json_arguments as json_arguments
+from ingest.tools.mappers import Mapper, json_arguments, on_mcp
 
 
 def plain_call(call: ToolCall) -> Effect:
-    return Effect("tool:call", {"tool": call.tool} | json_arguments(call.arguments))
+    return Effect("tool:call", tool_inputs(tool=call.tool, arguments=json_arguments(call.arguments)))
 
 
 def server_and_tool(call: ToolCall) -> tuple[str | None, str]:
@@ -45,6 +45,6 @@ def effects(call: ToolCall, machine: Machine) -> list[Effect] | NotUnderstood:
     """A call that raises nothing else, such as a line with no command in it, is a `tool:call` too."""
     server, tool = server_and_tool(call)
     if server:
-        return [on_mcp(server, "tools/call", tool=tool, **json_arguments(call.arguments))]
+        return [on_mcp(server, "tools/call", tool=tool, arguments=call.arguments)]
     mapper = mapper_of(call)
     return (mapper and mapped(mapper, call, machine)) or [plain_call(call)]

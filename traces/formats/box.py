@@ -5,8 +5,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from ingest.event import Verdict
+from ingest.inputs import (
+    Inputs,
+    connect_inputs,
+    mcp_inputs,
+    recorded_command_inputs,
+    recorded_file_inputs,
+    recorded_http_inputs,
+    tool_inputs,
+)
 from ingest.tools.call import Effect
-from ingest.vocabulary import USUAL_INPUTS, VERBS, command_inputs
+from ingest.vocabulary import USUAL_INPUTS, VERBS
 from traces.formats.otel import attributes_of
 from traces.formats.steps import Decided, Format, Step, time_in
 
@@ -16,28 +25,34 @@ _NOT_THE_POLICYS = ("enforcement", "policy_pending", "internal_fault")
 _ITEMS = re.compile(r"(?P<method>initialize|(?:tools|prompts|resources|roots|logging|completion|sampling)/[\w/]+)")
 
 
-def _inputs(action: str, resource: str, about: dict[str, Any]) -> dict[str, Any]:
+def _mcp_inputs(resource: str) -> Inputs:
+    server, _, item = resource.partition("/")
+    if ":/" in item:
+        return mcp_inputs(server=server, method="resources/read", uri=item)
+    if _ITEMS.fullmatch(item):
+        return mcp_inputs(server=server, method=item)
+    return mcp_inputs(server=server, method="tools/call", tool=item)
+
+
+def _inputs(action: str, resource: str, about: dict[str, Any]) -> Inputs:
     family = action.partition(":")[0]
     if family == "fs":
-        return {"path": about.get("file.path", resource)}
+        return recorded_file_inputs(path=about.get("file.path", resource), operation=USUAL_INPUTS[action]["operation"])
     if family == "shell":
         program, *arguments = about.get("process.command_args") or [about.get("process.command", resource)]
-        inputs = command_inputs(program, arguments, about.get("process.working_directory", ""))
-        return inputs | ({"program_path": resource} if action == "shell:spawn" else {})
+        cwd, program_path = about.get("process.working_directory", ""), resource if action == "shell:spawn" else None
+        return recorded_command_inputs(program=program, arguments=arguments, cwd=cwd, program_path=program_path)
     if family == "mcp":
-        server, _, item = resource.partition("/")
-        if _ITEMS.fullmatch(item) or ":/" in item:
-            return {"server": server} | (
-                {"method": "resources/read", "uri": item} if ":/" in item else {"method": item}
-            )
-        return {"server": server, "method": "tools/call", "tool": item}
+        return _mcp_inputs(resource)
     if family == "tool":
-        return {"tool": resource}
+        return tool_inputs(tool=resource, arguments=None)
     origin, slash, path = resource.partition("/")
     host, _, port = origin.rpartition(":")
-    inputs = {"host": about.get("server.address", host), "port": int(str(about.get("server.port", port)))}
+    host, number = about.get("server.address", host), int(str(about.get("server.port", port)))
+    if family != "http":
+        return connect_inputs(host=host, port=number)
     method = about.get("http.request.method", "GET")
-    return inputs | ({"path": slash + path or "/", "method": method} if family == "http" else {})
+    return recorded_http_inputs(host=host, port=number, method=method, path=slash + path or "/")
 
 
 def _decided(entry: dict[str, Any], session: str | None) -> Decided:
@@ -49,7 +64,7 @@ def _decided(entry: dict[str, Any], session: str | None) -> Decided:
     verdict: Verdict = "allow" if about[f"{PREFIX}verdict"] == "permit" else "deny"
     is_refusal = verdict == "deny" and about.get(f"{PREFIX}cause") in _NOT_THE_POLICYS
     refusal = about.get(f"{PREFIX}reason") or "refused" if is_refusal else None
-    effect = Effect(action, USUAL_INPUTS.get(action, {}) | _inputs(action, resource, about))
+    effect = Effect(action, _inputs(action, resource, about))
     return Decided(time_in(entry, "timeUnixNano", "observedTimeUnixNano"), session, effect, verdict, refusal)
 
 

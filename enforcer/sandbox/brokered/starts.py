@@ -21,8 +21,9 @@ from enforcer.sandbox.plan.installations import HEAD_BYTES, MAX_INTERPRETERS, fo
 from enforcer.sandbox.plan.layout import RUN, Layout
 from enforcer.sandbox.plan.planner import Plan, Spec
 from ingest.event import Channel
+from ingest.inputs import command_inputs
 from ingest.paths import spelt
-from ingest.vocabulary import UTILITIES, command_inputs
+from ingest.vocabulary import UTILITIES
 
 _SYSTEM_PATH = "/usr/bin:/bin"
 
@@ -132,7 +133,7 @@ class Starts:
         if start.tool and start.tool.timeout:  # A server starts as its table says.
             start.argv = self._arrangement.arguments(start.tool)
         program = start.inside if is_utility and start.inside else start.argv[0]
-        inputs = command_inputs(program, start.argv[1:], start.directory) | self._judge.located(
+        inputs = command_inputs(program=program, arguments=start.argv[1:], cwd=start.directory) | self._judge.located(
             "program_path", start.path
         )
         inputs |= {"interpreter": spelt(paths[-1], self._plan.home)} if paths[1:] else {}

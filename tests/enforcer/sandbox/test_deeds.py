@@ -7,6 +7,7 @@ import pytest
 
 from enforcer import Engine, PolicyError
 from ingest import vocabulary
+from ingest.inputs import FILE_FACTS
 from tests.helpers.box import PERMIT_ALL, PYTHON, SECRET, forbid
 from tests.helpers.seeds import seeds
 from tests.helpers.support import ENFORCER, run
@@ -164,7 +165,7 @@ def test_a_macros_pattern_must_be_a_string_and_is_not_portable(write):
 
 def test_a_schema_that_was_saved_without_the_newer_inputs_goes_on_working(box):
     saved = vocabulary.ACTION_SCHEMA
-    for name, kind in vocabulary.FILE_FACTS.items():
+    for name, kind in FILE_FACTS.items():
         saved = saved.replace(f", {name}?: {kind}", "")
     box.flags += ["--policy-schema", box.write("../actions.cedarschema", saved)]
     box.sh("set -e; echo > a; echo > b; mv a b; ln -s b c; cat c; rm b")
