@@ -1,18 +1,22 @@
 """Whether Git's index has a file's present content. If so, that content is no secret from whoever can run Git there.
 
 Git itself is not asked, since the agent may have written the repository's config. The agent can write the index too,
-but it cannot put a hash there without knowing the content.
+but only one hash counts for a path. So it learns no more than whether one guess at the whole content is right.
 """
 
 import hashlib
 import os
 import stat
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
-_MAX_FILE_BYTES, _MAX_INDEX_BYTES = 1 << 20, 256 << 20
-_MAX_PATH, _MAX_COPIES = 4096, 10_000
-_SHORTENED_NAMES = b"DIRC\0\0\0\4"
-"""How an index of version 4 starts."""
+_MAX_FILE_BYTES, _MAX_INDEX_BYTES, _MAX_PATH = 1 << 20, 64 << 20, 4096
+_HASHES = {20: hashlib.sha1, 32: hashlib.sha256}
+_HEADER, _STATUS_BYTES = struct.Struct(">4sII"), 40
+_HAS_MORE_FLAGS, _LENGTH = 0x4000, 0xFFF
 
 
 def is_env_file(path: str) -> bool:
@@ -34,24 +38,47 @@ def read_regular(path: str | bytes, limit: int, directory: int | None = None) ->
         os.close(descriptor)
 
 
-def _index_for(path: str) -> bytes:
-    git = next((git for folder in Path(path).parents if os.path.lexists(git := folder / ".git")), None)
-    if git and (pointer := read_regular(str(git), _MAX_FILE_BYTES)) and b"\0" not in pointer:
-        git = git.parent / os.fsdecode(pointer.removeprefix(b"gitdir: ").strip())
-    return (git and read_regular(str(git / "index"), _MAX_INDEX_BYTES)) or b""
+def _entries(index: bytes, hash_bytes: int) -> Iterator[tuple[bytes, bytes]]:
+    """Each path with its hash, by the format of versions 2 to 4. Raises `ValueError` for anything else."""
+    _, version, count = _HEADER.unpack(index[: _HEADER.size].ljust(_HEADER.size, b"\0"))
+    start, path = _HEADER.size, b""
+    for _ in range(count):
+        at = start + _STATUS_BYTES + hash_bytes
+        digest, flags = index[at - hash_bytes : at], int.from_bytes(index[at : at + 2])
+        at += 4 if flags & _HAS_MORE_FLAGS else 2
+        if version == 4:  # How much of the last path to drop, in one or two bytes, and then what to add.
+            first, second = index[at : at + 2]
+            dropped, at = (first, at + 1) if first < 128 else ((first - 127 << 7) + second, at + 2)
+        end = index.index(0, at, at + _MAX_PATH)
+        path = (path[: len(path) - dropped] if version == 4 else b"") + index[at:end]
+        if len(path) != flags & _LENGTH:
+            raise ValueError
+        yield path, digest
+        start = end + 1 if version == 4 else start + (end - start + 8 & ~7)
+
+
+@lru_cache(16)
+def _env_files(index: str, *version: int) -> dict[bytes, bytes]:
+    """The hash of each. `version` tells one state of the index from another."""
+    data = read_regular(index, _MAX_INDEX_BYTES) or b""
+    for hash_bytes in _HASHES:
+        with suppress(ValueError):
+            return {path: digest for path, digest in _entries(data, hash_bytes) if b".env" in path}
+    return {}
 
 
 def is_in_index(path: str) -> bool:
-    if (content := read_regular(path, _MAX_FILE_BYTES)) is None:
+    top = next((folder for folder in Path(path).parents if os.path.lexists(folder / ".git")), None)
+    if top is None:
         return False
-    index, name, blob = _index_for(path), os.fsencode(os.path.basename(path)), b"blob %d\0%b" % (len(content), content)
-    for digest in (hashlib.sha1(blob).digest(), hashlib.sha256(blob).digest()):
-        at = 0
-        for _ in range(_MAX_COPIES):
-            if not (at := index.find(digest, at) + 1):
-                break
-            # The hash is followed by two bytes of flags, perhaps by two more, and then by the path.
-            entry = index[at + len(digest) + 1 : at + len(digest) + _MAX_PATH]
-            if index.startswith(_SHORTENED_NAMES) or entry[: entry.find(0, 2)].endswith(name):
-                return True
-    return False
+    pointer = read_regular(str(top / ".git"), _MAX_PATH)
+    index = str(top / (os.fsdecode(pointer.removeprefix(b"gitdir: ").strip()) if pointer else ".git") / "index")
+    try:
+        status = os.stat(index)
+    except (OSError, ValueError):
+        return False
+    digests = _env_files(index, status.st_ino, status.st_size, status.st_ctime_ns)
+    digest = digests.get(os.fsencode(Path(path).relative_to(top)))
+    if digest is None or (content := read_regular(path, _MAX_FILE_BYTES)) is None:
+        return False
+    return _HASHES[len(digest)](b"blob %d\0%b" % (len(content), content)).digest() == digest

@@ -41,9 +41,17 @@ def git_directory_of(path: str, workspace: str | None) -> str | None:
 def git_part(path: str, workspace: str | None, listing: Listing = names_in) -> Part | None:
     if (directory := git_directory_of(path, workspace)) is None:
         return None
-    if directory == path:
-        return "pointer" if path.endswith("/.git") else "other"
-    return _part(directory, path[len(directory) + 1 :].split("/"), listing)
+    parts = [_part_of(directory, path, listing)]
+    for found in _GIT_DIRECTORY.finditer(path, len(directory) + 1):  # Any folder can be given such a name.
+        inner = path[: found.end()]
+        if inner.endswith("/.git") or parts[0] != "history":  # But a branch's name may end in `.git` too.
+            parts.append(_part_of(inner, path, listing))
+    return min(parts, key=_BY_WEIGHT.index)
+
+
+def _part_of(directory: str, path: str, listing: Listing) -> Part:
+    """Git reads a file in the place of a Git directory as a pointer."""
+    return "pointer" if path == directory else _part(directory, path[len(directory) + 1 :].split("/"), listing)
 
 
 def _part(directory: str, names: list[str], listing: Listing) -> Part:
@@ -69,7 +77,7 @@ def _own_part(names: list[str]) -> Part:
 
 def _part_in_modules(modules: str, names: list[str], listing: Listing) -> Part:
     """A submodule's name can have slashes, so any folder here may be its Git directory, now or later."""
-    folders = {"/".join([modules, *names[:at]]): names[at:] for at in range(1, len(names))}
+    folders = {"/".join([modules, *names[:at]]): names[at:] for at in range(len(names))}
     actual = [folder for folder in folders if not set(_MARKS).isdisjoint(listing(folder))]
     parts = {_own_part(folders[folder]) for folder in actual}
     parent, name = "/".join([modules, *names[:-1]]), names[-1]

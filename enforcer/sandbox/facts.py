@@ -26,6 +26,8 @@ class Facts:
         self._workspace = workspace
         self._checkouts: set[str] = set()
         """The folders that were empty until the run gave them a `.git`."""
+        self._inner_repositories: set[str] = set()
+        """The Git directories of the submodules and linked worktrees that the run has made."""
         self._makers: OrderedDict[str, Hashable] = OrderedDict()
         """The process that made each name, for as long as nothing older has been moved there."""
         self._written: dict[str, int] = {}
@@ -33,13 +35,12 @@ class Facts:
 
     def inputs(self, operation: Operation, path: str, process: Callable[[], Hashable]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
-        if is_env_file(path) and not operation.creates and self._is_tracked(path):
+        is_env = is_env_file(path) and not operation.creates
+        if is_env and self._is_tracked(path):
             inputs["tracked"] = True
         if operation.action == "fs:read":
             return inputs
-        is_ordinary = git_part(path, self._workspace) in (None, "other")
-        whole = path if is_ordinary else git_directory_of(path, self._workspace)
-        if whole in self._makers or (operation.creates and whole == path):
+        if self._is_created(operation, path) and (inputs or not is_env):  # The operator may have filled it since.
             inputs["created"] = True
         if self._checkouts and not self._checkouts.isdisjoint(ancestors(path)):
             inputs["new_checkout"] = True
@@ -48,11 +49,17 @@ class Facts:
             inputs["scratch"] = True
         return inputs
 
+    def _is_created(self, operation: Operation, path: str) -> bool:
+        directory = git_directory_of(path, self._workspace)
+        if directory in (None, path) or git_part(path, self._workspace) == "other":
+            return operation.creates or path in self._makers
+        return directory in self._makers or not self._inner_repositories.isdisjoint(ancestors(path))
+
     def _is_tracked(self, path: str) -> bool:
-        with suppress(OSError):
-            is_own = os.lstat(path).st_ctime_ns <= self._written.get(path, 0) + _WRITING_NANOSECONDS
-            return is_own or is_in_index(path)
-        return False
+        try:
+            return os.lstat(path).st_ctime_ns <= self._written.get(path, 0) + _WRITING_NANOSECONDS or is_in_index(path)
+        except OSError as error:  # A new file that is opened to be read too has nothing to give away.
+            return isinstance(error, FileNotFoundError)
 
     def known_env_files(self, accesses: Iterable[Access]) -> list[str]:
         """Those that `accesses` will write, and that hold no secret beforehand."""
@@ -71,6 +78,8 @@ class Facts:
         for operation, path in accesses:
             if operation.action in ("fs:delete", "fs:move"):
                 self._checkouts.discard(path)
+            if operation.creates and path.endswith("/HEAD") and len(self._inner_repositories) < _MAX_REMEMBERED:
+                self._note_inner_repository(os.path.dirname(path))
             if operation.source:
                 if (maker := moved[operation.source]) is None:
                     makers.pop(path, None)
@@ -84,6 +93,11 @@ class Facts:
                 makers.pop(path, None)
         while len(makers) > _MAX_REMEMBERED:
             makers.popitem(last=False)
+
+    def _note_inner_repository(self, folder: str) -> None:
+        is_inner = git_directory_of(folder, self._workspace) not in (None, folder)
+        if is_inner and folder in self._makers and git_part(folder, self._workspace) == "other":
+            self._inner_repositories.add(folder)
 
     def _note_checkout(self, folder: str) -> None:
         with suppress(OSError):

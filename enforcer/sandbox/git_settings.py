@@ -92,9 +92,10 @@ class GitSettings:
     def changed_keys(self, path: str, content: bytes) -> list[str] | None:
         """None if that cannot be told."""
         if path.endswith("/commondir"):
-            is_usual = content.rstrip(b"\r\n") == b"../.." and path.split("/")[-3] == "worktrees"
-            return ["commondir" if is_usual else "commondir!"]
-        if path.endswith("/.git"):
+            common, folder = path.rsplit("/", 3)[:2]
+            is_guarded = folder == "worktrees" and git_part(f"{common}/hooks/pre-commit", self._workspace) == "hook"
+            return ["commondir" if is_guarded and content.rstrip(b"\r\n") == b"../.." else "commondir!"]
+        if path.endswith(".git"):
             return ["gitdir" if self._is_safe_pointer(path, content) else "gitdir!"]
         before = read_regular(path, MAX_BYTES) if os.path.lexists(path) else b""
         old, new = self._parsed(before), self._parsed(content)
@@ -138,16 +139,24 @@ class GitSettings:
                 return True
             return self._is_safe_repository(path, value.removeprefix("file://"))
         if key == "core.worktree":
-            return self._is_its_work_tree(os.path.dirname(path), value)
+            directory, name = os.path.split(path)
+            is_submodules = (
+                name == "config" and "/modules/" in directory[len(git_directory_of(path, self._workspace) or path) :]
+            )
+            return is_submodules and self._is_its_work_tree(directory, value)
         return not (key == "submodule.*.update" and value.startswith("!"))
 
     def _is_its_work_tree(self, directory: str, spelling: str) -> bool:
-        """A submodule's config names the folder whose `.git` leads back to it. A checkout writes there."""
+        """A submodule's config names the folder whose `.git` leads back to it. A checkout writes there, so
+        the project's own cannot be moved.
+        """
         if not ((way := self._way(directory, spelling)) and self._layout.zone(way[-1]).decided):
             return False
-        target = _pointed_to(read_regular(f"{way[-1]}/.git", MAX_BYTES))
-        back = self._way(way[-1], target) if target else None
-        return bool(back and back[-1] == directory)
+        return self._pointer_in(way[-1]) == directory != self._pointer_in(self._workspace)
+
+    def _pointer_in(self, folder: str) -> str | None:
+        target = _pointed_to(read_regular(f"{folder}/.git", MAX_BYTES))
+        return way[-1] if target and (way := self._way(folder, target)) else None
 
     def _is_safe_repository(self, path: str, address: str) -> bool:
         """A push to a repository on this machine runs that repository's hooks."""

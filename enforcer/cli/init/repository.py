@@ -10,7 +10,7 @@ from enforcer.config.location import CONFIG, POLICY
 from enforcer.sandbox.plan.grants import too_wide
 from enforcer.sandbox.plan.installations import outermost
 from ingest.git_index import read_regular
-from ingest.paths import passes_through, spelt, within
+from ingest.paths import ancestors, passes_through, spelt, within
 
 _TEMPLATE = ".config/git/template"
 
@@ -45,7 +45,9 @@ def _leads_back(top: str, directory: str) -> bool:
     return bool(named := git("config", "--local", "core.worktree")) and os.path.realpath(f"{own}/{named}") == top
 
 
-def _problem(top: str, directory: str, outside: list[str], home: str) -> str | None:
+def _problem(top: str, directory: str, outside: list[str], home: str, workspace: str) -> str | None:
+    if top != next((folder for folder in (workspace, *ancestors(workspace)) if os.path.lexists(f"{folder}/.git")), ""):
+        return f"its config names another work tree, {top}"
     if wide := next((tree for tree in outside if too_wide(tree, "governed", home)), None):
         return f"{wide} {too_wide(wide, 'governed', home)}"
     if ".git/" not in f"{directory}/":
@@ -108,7 +110,7 @@ def find_repository(home: str, workspace: str, agent_home: str) -> Repository:
     settings = _settings(top, directory, workspace)
     if not (outside := outermost([tree for tree in (top, directory) if not within(tree, workspace)])):
         return Repository([], None, settings, reads, env)
-    if problem := _problem(top, directory, outside, home):
+    if problem := _problem(top, directory, outside, home, workspace):
         return Repository([], None, settings, reads, env, [f"warning: Git will not work in the sandbox: {problem}"])
     advice = [f"for Git's sake, the agent may also read {', '.join(spelt(tree, home) for tree in outside)}"]
     return Repository(outside, None if within(directory, workspace) else directory, settings, reads, env, advice)

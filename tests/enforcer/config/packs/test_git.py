@@ -21,7 +21,8 @@ ORDINARY = {
     "submodule": f"git submodule deinit -q -f lib && {LOCAL} submodule update -q --init && git -C lib status -s",
     "odd names": f"git branch fix/a.git && {LOCAL} submodule add -q /tmp/t src/hooks && git -C lib branch feat/objects",
     "recursive": f"git commit -qm hooks && {LOCAL} clone -q --recurse-submodules . all && rm -rf all",
-    "in a worktree": f"git worktree add -q w2 && {LOCAL} -C w2 submodule update -q --init",
+    "in a worktree": f"git worktree add -q w2 && {LOCAL} -C w2 submodule update -q --init && git worktree remove -f w2",
+    "named so": "git clone -q . app.git && rm -rf app.git",
     "moves": "git worktree add -q w3 && git worktree move w3 w4 && rm -rf w4 && git worktree prune && git mv lib lib2",
     "edit": "git commit -qm moved && GIT_SEQUENCE_EDITOR='sed -i s/pick/reword/' GIT_EDITOR=true git rebase -qi HEAD~1",
     "copied": "git init -q one && cp -r one two && git -C two status -s && rm -rf one two",
@@ -47,6 +48,7 @@ def test_ordinary_work_raises_no_denial(project):
 def test_no_setting_that_runs_a_program_can_be_made(project):
     with_a_submodule(project)
     project.shell("git config remote.origin.url https://example.com/a.git; touch .git/hooks/pre-push")
+    project.shell("ln -s $PWD/lib/hook .git/modules/lib/hooks/pre-commit")
     project.init()
     keys = "core.fsmonitor core.hooksPath core.pager core.sshCommand alias.st filter.a.clean include.path"
     keys += " includeIf.gitdir:/.path credential.helper diff.external remote.origin.uploadpack core.worktree"
@@ -72,7 +74,7 @@ def test_no_setting_that_runs_a_program_can_be_made(project):
         "hook made executable": ("chmod +x .git/hooks/pre-push", "git/hooks"),
         "submodule's hook": ("echo x > .git/modules/lib/hooks/post-checkout", "git/hooks"),
         "bare repository's hook": ("echo x > vendor.git/hooks/post-receive", "git/hooks"),
-        "link for a repository": ("ln -s ~/evil.git other.git", "git/disguise"),
+        "link for a repository": ("ln -s ~/evil.git other.git", "git/config", "git/disguise"),
         "link in a repository": ("ln -s ~/evil.git .git/modules/x", "git/disguise"),
         "repository among refs": ("cd .git/modules/lib/refs; echo x > config; mkdir objects", "git/hooks"),
         "hooks first": ("cd .git/modules; mkdir -p m/hooks; echo x > m/hooks/pre-push; mkdir m/objects", "git/hooks"),
@@ -88,6 +90,21 @@ def test_no_setting_that_runs_a_program_can_be_made(project):
         ),
         "remote inside .git": ("mkdir -p .git/x/.git; git remote set-url origin $PWD/.git/x", "git/config"),
         "remote as a file": ("mkdir .git/remotes; echo URL: x > .git/remotes/up", "git/hooks"),
+        "pointer in a folder named so": ("mkdir x.git; echo gitdir: ~/evil.git > x.git/.git", "git/config"),
+        "pointer named as a repository": ("echo gitdir: ~/evil.git > y.git", "git/config"),
+        "commondir under that name": (
+            "git init -q worktrees; echo ../.. > o; mv o worktrees/.git/commondir",
+            "git/config",
+        ),
+        "modules as a repository": (
+            "cd .git/modules; mkdir hooks; echo x > hooks/pre-push; mkdir objects",
+            "git/hooks",
+        ),
+        "its own work tree": (
+            "mkdir v; echo gitdir: ../.git > u; mv u v/.git; git config core.worktree ../v",
+            "git/config",
+        ),
+        "a submodule's linked hook": ("echo x > lib/hook", "git/hooks"),
         "another work tree": ("mkdir w; git -C lib config core.worktree ../../../w", "git/config"),
         "unnamed repository": ("mkdir plain; echo 'ref: refs/heads/x' > plain/HEAD", "git/disguise"),
         "moved away": ("mv .git aside", "git/location"),
