@@ -28,7 +28,8 @@ started() { "$@" > ~/said 2>&1 & until grep -qs 'listening on' ~/said; do kill -
 """
 # Pages that are followed one after another, with what their reader has by then.
 SITTINGS = {
-    "tutorial cli authoring": {"authoring": "cp policy.dw stricter.dw"},
+    "tutorial cli authoring analysis log": {"authoring": "cp policy.dw stricter.dw; ln -s ~/my-project/examples ."},
+    "checks performance": {},
     "README": {},
     "oversight": {},
     "sandbox packs brokered": {"sandbox": "cd", "brokered": "rm box.toml policy.dw"},
@@ -94,6 +95,15 @@ def test_a_reader_follows_the_pages(reader, pages):
         over.set(), approver.join()
     expected = {"tutorial": "2 of ", "protect": "queued for PHONE_002", "gateway": '"verdict":"deny"', "README": "DENY"}
     assert expected.get(pages.split()[0], "") in shown
+
+
+def test_the_transcript_in_the_readme_is_what_the_commands_print(reader):
+    transcript = re.search(r"```console\n(.*?)```", PAGES["README"], re.S)[1]
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.M)
+    assert any("policy denied" in shown for _, shown in steps)
+    for command, shown in steps:
+        printed = reader.outside("bash", "-c", f"exec 2>&1; {command}", status=int("# denied" in command)).stdout
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.S), printed
 
 
 def test_the_unit_serves_reloads_and_stops(reader):
