@@ -1,30 +1,50 @@
-"""The `enforcer` command. These modules only declare it: each command imports what does its work when it is run."""
+"""The `enforcer` command.
+
+Each subcommand is the module or package of its name, which declares it as `command`. It is loaded when it is named.
+`--help` loads them all, so a declaration imports only click, and imports what does its work when it is run.
+"""
 
 import copy
 import io
 import os
 import sys
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 from itertools import chain
+from keyword import iskeyword
 from typing import Any
 
 import click
 
-from enforcer.cli.analyse import export, log, report, sql, verify
-from enforcer.cli.author import check, compile_, explain, import_, packs, replay, suggest, test
-from enforcer.cli.completing import complete_paths, completion
-from enforcer.cli.connect import hook, mcp, policy, schema
-from enforcer.cli.operate import demo, doctor, init, profile, run, serve
-from enforcer.cli.oversee import approvals, approve, deny, prune, resume, status, suspend
+from enforcer.cli.completion import complete_paths
 
 _BY_USER = {
-    "To start": (demo, init, doctor, completion),
-    "For policy authors": (check, test, replay, explain, suggest, packs, compile_, schema),
-    "For operators": (run, serve, mcp, hook, profile, prune),
-    "For approvers": (approvals, approve, deny, status, suspend, resume),
-    "For analysts": (sql, log, report, import_, export, verify),
+    "To start": ("demo", "init", "doctor", "completion"),
+    "For policy authors": ("check", "test", "replay", "explain", "suggest", "packs", "compile", "schema"),
+    "For operators": ("run", "serve", "mcp", "hook", "profile", "prune"),
+    "For approvers": ("approvals", "approve", "deny", "status", "suspend", "resume"),
+    "For analysts": ("sql", "log", "report", "import", "export", "verify"),
 }
+_ALIASES = ("policy", "validate")
+_NAMES = (*chain(*_BY_USER.values()), *_ALIASES)
 _STREAMS = {"stdin": "r", "stdout": "w", "stderr": "w"}
 _INTERRUPTED = 130
+
+
+class _LazyCommands(Mapping[str, click.Command]):
+    def __getitem__(self, name: str) -> click.Command:
+        if name not in _NAMES:
+            raise KeyError(name)
+        module = f"{name}_" if iskeyword(name) else name
+        command: click.Command = import_module(f"enforcer.cli.{module}").command
+        complete_paths(command)
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
 
 
 def _refuse_repeated_flags(command: click.Command, name: str | None, args: list[str], parent: click.Context) -> None:
@@ -54,9 +74,9 @@ class _Enforcer(click.Group):
         return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for users, commands in _BY_USER.items():
+        for users, names in _BY_USER.items():
             with formatter.section(users):
-                formatter.write_dl([(f"{one.name:<10}", one.get_short_help_str(200)) for one in commands])
+                formatter.write_dl([(f"{name:<10}", self.commands[name].get_short_help_str(200)) for name in names])
 
     def invoke(self, ctx: click.Context) -> Any:
         for name, mode in _STREAMS.items():
@@ -82,16 +102,10 @@ class _Enforcer(click.Group):
             ctx.exit(1 if isinstance(error, BrokenPipeError) else reported(error))
 
 
-@click.group(cls=_Enforcer, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Enforcer, commands=_LazyCommands(), context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dogwood-enforcer", message="enforcer %(version)s")
 def main() -> None:
     """Govern an AI agent by what it has already done.
 
     Start with `enforcer demo`. The exit status is 0 for success, 1 for a failure, and 2 for bad usage or input.
     """
-
-
-for _command in (*chain(*_BY_USER.values()), policy):
-    main.add_command(_command)
-    complete_paths(_command)
-main.add_command(click.Command("validate", callback=check.callback, params=check.params, help=check.help, hidden=True))

@@ -26,9 +26,10 @@ schemas = _together(
     click.option("--macros", metavar="FILE", help="A macro library, in place of the default one."),
     click.option("--providers", metavar="FILE", help="Declarations of information providers."),
 )
+_config = click.option("--config", metavar="FILE", help="A box.toml, whose box_dir is the state directory.")
 state = _together(
     click.option("--state", metavar="DIR", help="The state directory.  [default: this workspace's]"),
-    click.option("--config", metavar="FILE", help="A box.toml, whose box_dir is the state directory."),
+    _config,
 )
 states = _together(
     click.option(
@@ -38,7 +39,7 @@ states = _together(
         multiple=True,
         help="A state directory or a Parquet export. Repeatable.  [default: this workspace's]",
     ),
-    click.option("--config", metavar="FILE", help="A box.toml, whose box_dir is the state directory."),
+    _config,
 )
 home = click.option("--home", metavar="DIR", help="The directory that is `~` in a transcript.  [default: yours]")
 histories = _together(
@@ -69,6 +70,16 @@ engine = click.option(
     show_default=True,
     help="The evaluator.",
 )
+output = click.option("--output", "-o", metavar="FILE", help="Where to write it.  [default: standard output]")
+mediation = click.option(
+    "--mediation",
+    type=click.Choice(["kernel", "brokered"]),
+    help="Decide system calls, or what a brokered shell and Python do.  [default: kernel; on macOS, brokered]",
+)
+counterfactual = click.option(
+    "--counterfactual", is_flag=True, help="Drop the outcomes of denied requests, in a trace with no verdicts too."
+)
+per_session = click.option("--per-session", is_flag=True, help="Give each session a history of its own.")
 
 
 def output_format(*names: str) -> Callable[[F], F]:

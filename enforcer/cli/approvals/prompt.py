@@ -1,4 +1,4 @@
-"""The `approvals`, `approve` and `deny` commands. What an agent wrote is shown whole, and only as text."""
+"""Shows waiting requests to a person. What an agent wrote is shown whole, and only as text."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from enforcer.base.logging import say
+from enforcer.cli.approvals.answers import answer
 from enforcer.ipc import admin_requests
 from enforcer.ipc.admin_client import NotServing, give
 from ingest.errors import InputError
@@ -28,7 +29,8 @@ def _lines(request: admin_requests.WaitingRequest) -> Iterator[str]:
     yield f"request {number}: {request.action} waits for {waits}, and is denied in {left}"
     yield f"  session  {request.session} ({request.channel})"
     for rule in request.rules:
-        yield f"  rule     {rule['id']}" + f": {rule['description']}" * bool(rule["description"])
+        description = f": {rule['description']}" if rule["description"] else ""
+        yield f"  rule     {rule['id']}{description}"
     parts = dict(request.request)
     for name, value in (parts.pop("input", {}) | {f"({name})": part for name, part in parts.items()}).items():
         yield f"  | {name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
@@ -43,16 +45,6 @@ def _waiting(state: Path) -> list[admin_requests.WaitingRequest]:
     with suppress(NotServing):
         return give(state, admin_requests.Approvals(), admin_requests.Listing).waiting
     return []
-
-
-def answer(state: Path, order: admin_requests.Approve) -> bool:
-    """Returns whether it went as the approver meant."""
-    ended, number = give(state, order, admin_requests.Answered), order.request_id.partition("-")[0]
-    if isinstance(order, admin_requests.Deny) or ended.verdict == "allow":
-        print(f"request {number} is {'allowed' if ended.verdict == 'allow' else 'denied'}", flush=True)
-        return True
-    print(printable(f"request {number} is approved, but {ended.reason}"), flush=True)
-    return ended.is_waiting
 
 
 def _prompted(state: Path, request: admin_requests.WaitingRequest) -> str | None:
@@ -70,7 +62,7 @@ def _prompted(state: Path, request: admin_requests.WaitingRequest) -> str | None
     return line.strip()
 
 
-def _attend(state: Path, approver: str) -> None:
+def _ask_forever(state: Path, approver: str) -> None:
     say(f"answering as {approver}; requests are shown as they come, until Ctrl-C")
     skipped = set[str]()
     while True:
@@ -92,15 +84,20 @@ def _attend(state: Path, approver: str) -> None:
             print()
 
 
-def approvals(state: Path, approver: str, format_: str, only_lists: bool) -> None:
-    if format_ == "human" and not only_lists and sys.stdin.isatty() and sys.stdout.isatty():
-        with suppress(KeyboardInterrupt, EOFError):
-            _attend(state, approver)
-        return print()
+def attend(state: Path, approver: str) -> None:
+    """Asks about each request as it comes, until the person leaves."""
+    with suppress(KeyboardInterrupt, EOFError):
+        _ask_forever(state, approver)
+    print()
+
+
+def print_waiting(state: Path, *, as_json: bool) -> None:
     waiting = _waiting(state)
-    if format_ == "json":
-        return print(json.dumps(msgspec.to_builtins(waiting)))
+    if as_json:
+        print(json.dumps(msgspec.to_builtins(waiting)))
+        return
     for request in waiting:
         _show(request)
         print()
-    return None if waiting else say("no request is waiting")
+    if not waiting:
+        say("no request is waiting")

@@ -1,19 +1,12 @@
-"""What `check` and `compile` print."""
+"""Prints the compiler's errors and warnings."""
 
 import sys
 
 from compiler import Compiled
 from compiler.diagnostics import Diagnostic
+from enforcer.cli.stderr import warn, warn_of_error
 from ingest.log.row import json_text
 from ingest.text import printable
-from rules.program import Program
-
-_COSTS = {
-    None: ("stateless", "reads no history"),
-    0: ("flat", "costs the same however many events its windows hold"),
-    1: ("scan", "may read the events that one of its windows holds for a key"),
-    2: ("nested scan", "may read a window once for each event of another"),
-}
 
 
 def _as_json(diagnostic: Diagnostic) -> dict[str, object]:
@@ -53,18 +46,6 @@ def print_check(result: Compiled, as_json: bool) -> None:
 
 def warn_of_findings(result: Compiled) -> None:
     for error in result.errors:
-        print("warning" + error.render().removeprefix("error"), end="\n\n", file=sys.stderr)
+        warn_of_error(error.render())
     if result.errors:
-        print(f"warning: `enforcer serve` would refuse this policy for {len(result.errors)} error(s)", file=sys.stderr)
-
-
-def cost_table(program: Program) -> str:
-    from rules.incremental import IncrementalEvaluator
-
-    powers = [power and min(power, 2) for power in IncrementalEvaluator(program, ordered=True).costs]
-    lines = [f"{'rule':>4}  {'cost':<11}  id"]
-    for index, (rule, power) in enumerate(zip(program.rules, powers, strict=True)):
-        lines.append(f"{index:>4}  {_COSTS[power][0]:<11}  {printable(rule.id)}")
-    return "\n".join(
-        [*lines, "", *(f"{name}: {meaning}" for power, (name, meaning) in _COSTS.items() if power in powers)]
-    )
+        warn(f"`enforcer serve` would refuse this policy for {len(result.errors)} error(s)")

@@ -1,1 +1,15 @@
-"""`enforcer doctor`."""
+"""`enforcer doctor`. A *probe* tries to cross one boundary, from inside a real `enforcer run`."""
+
+import click
+
+from enforcer.cli import options
+
+
+@click.command("doctor")
+@options.mediation
+def command(mediation: str | None) -> None:
+    """Try each boundary of a scratch sandbox, and report what held."""
+    from enforcer.cli.doctor.examination import examine
+    from enforcer.sandbox.plan.places import is_brokered
+
+    raise click.exceptions.Exit(0 if examine(is_brokered(mediation)) else 1)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+from enforcer.cli.history import chosen_histories
 from enforcer.cli.replay.options import ReplayOptions, plan_of
-from enforcer.cli.replay.plan import Plan, chosen_histories
+from enforcer.cli.replay.plan import Plan
 from enforcer.cli.replay.worker import reigns
 from ingest.errors import InputError
 from ingest.event import Event

@@ -1,6 +1,50 @@
-"""The `replay` and `explain` commands.
+"""`enforcer replay`, on which `explain`, `suggest` and `report` also build.
 
-- `options` become a `plan`, and `judging` does that for one part of one history.
-- `parts` splits histories, and runs their parts here, in other processes or on a Dask cluster.
-- `command` prints the result, with `progress`. `explaining` is `explain`.
+A *plan* says which policy to replay and how, and can be sent to another process. A history is split into *parts*,
+whose events never bear on each other's verdicts. A *worker* replays one part at a time: in this process, in another,
+or on a Dask cluster. Each part gives lines and a *summary*, and these are merged into one *result*.
 """
+
+from typing import Any
+
+import click
+
+from enforcer.cli import options
+
+
+@click.command("replay")
+@click.argument("policy", required=False)
+@options.schemas
+@options.histories
+@click.option("--against", metavar="recorded|FILE", help="List only the verdicts that differ from these, and why.")
+@click.option("--fail-on-change", is_flag=True, help="Exit with 1 if a verdict differs.")
+@options.selection
+@options.engine
+@options.output_format("human", "json")
+@click.option(
+    "--on-error",
+    type=click.Choice(["deny", "skip"]),
+    default="deny",
+    show_default=True,
+    help="What a forbid does when it raises an error.",
+)
+@click.option("--strict", is_flag=True, help="Reject events that do not fit the schema, as Dogwood 1.2 does.")
+@options.counterfactual
+@click.option(
+    "--recorded-policy", is_flag=True, help="Use the policies that the log says were in force, in place of POLICY."
+)
+@options.per_session
+@click.option("--jobs", "-j", metavar="N", type=click.IntRange(1, 256), default=1, help="Use this many processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler.")
+@click.option(
+    "--shared", metavar="DIR", help="A directory that those workers share with you.  [default: a temporary one]"
+)
+def command(**named: Any) -> None:
+    """Decide a recorded history under a policy.
+
+    The history is the trace, or else the state directory's log and each of its imports.
+    """
+    from enforcer.cli.replay.options import ReplayOptions
+    from enforcer.cli.replay.results import run_replay
+
+    raise click.exceptions.Exit(run_replay(ReplayOptions(**named)))

@@ -4,7 +4,9 @@ import sys
 
 from msgspec import Struct, structs
 
-from enforcer.cli.replay.plan import Plan, Selection, home_of, warn
+from enforcer.cli.history import Selection, home_of
+from enforcer.cli.replay.plan import Plan
+from enforcer.cli.stderr import warn
 from enforcer.config.location import chosen_config
 from enforcer.decision.policy import STANDARD_INPUT, PolicyFiles
 from ingest.errors import InputError

@@ -13,11 +13,13 @@ from typing import IO
 from msgspec import Struct, structs
 
 from enforcer.cli.check.diagnostics import warn_of_findings
+from enforcer.cli.history import chosen_histories
 from enforcer.cli.replay import parts
 from enforcer.cli.replay.options import ReplayOptions, plan_of
-from enforcer.cli.replay.plan import Plan, chosen_histories, warn
+from enforcer.cli.replay.plan import Plan
 from enforcer.cli.replay.progress import Progress
 from enforcer.cli.replay.worker import Judge, Part, Summary
+from enforcer.cli.stderr import note, warn, warn_of_error
 from ingest.errors import InputError
 from ingest.log.row import json_text
 from ingest.log.state import LIVE
@@ -115,7 +117,7 @@ def coverage_lines(result: Result) -> Iterator[str]:
 
 def _report(result: Result, plan: Plan) -> None:
     for finding in dict.fromkeys(finding for summary in result.summaries for finding in summary.findings):
-        print("warning" + finding.removeprefix("error"), end="\n\n", file=sys.stderr)
+        warn_of_error(finding)
     for warning in dict.fromkeys(warning for summary in result.summaries for warning in summary.warnings):
         warn(warning)
     if not result.decisions:
@@ -127,10 +129,10 @@ def _report(result: Result, plan: Plan) -> None:
     if plan.compares and any(summary.changed > MAX_EXPLAINED for summary in result.summaries):
         warn(f"only the first {MAX_EXPLAINED:,} changes of a history come with their events")
     if dropped := result.total("dropped"):
-        print(f"{dropped} outcome(s) were left out, since their requests are now denied", file=sys.stderr)
+        note(f"{dropped} outcome(s) were left out, since their requests are now denied")
     if plan.style == "terminal" and not plan.compares:
         changed = f", {result.total('changed')} changed" if result.total("changed") else ""
-        print(f"{result.decisions} decision(s), {result.total('denied')} denied{changed}", file=sys.stderr)
+        note(f"{result.decisions} decision(s), {result.total('denied')} denied{changed}")
 
 
 def _ending(result: Result, plan: Plan) -> str:

@@ -1,4 +1,4 @@
-"""The `status` command."""
+"""The sessions and the budgets of a state directory, from its log and from its `serve` if that is running."""
 
 import json
 import time
@@ -45,8 +45,11 @@ def _session(found: dict[str, Any]) -> tuple[object, ...]:
     def ago(name: str) -> str:
         return duration_text(max(0, time.time_ns() // SECOND - found[name]))
 
-    doing = f"running for {ago('started')}" if found["running"] else f"asked {ago('last')} ago" * bool(found["last"])
-    agent = f"{shorten(found['command'], 60)} (process {found['pid']})" if found["running"] else ""
+    doing = agent = ""
+    if found["running"]:
+        doing, agent = f"running for {ago('started')}", f"{shorten(found['command'], 60)} (process {found['pid']})"
+    elif found["last"]:
+        doing = f"asked {ago('last')} ago"
     counts = (f"{found[name]:,}" for name in ("allowed", "denied", "observed", "waiting"))
     return found["session"], "SUSPENDED" if found["suspended"] else doing, *counts, agent
 
@@ -62,16 +65,24 @@ def _budget(use: Use) -> tuple[object, ...]:
     )
 
 
-def status(state: Path, format_: str) -> None:
-    found = _gathered(state)
-    if format_ == "json":
-        return print(json.dumps(msgspec.to_builtins(found)))
+def _lines(state: Path, found: dict[str, Any]) -> Iterator[str]:
     facts = [f"`enforcer serve` is {'running' if found['serving'] else 'not running'} in {printable(str(state))}"]
-    facts += ["its policy is only observed"] * found["observing"] + ["ALL SESSIONS ARE SUSPENDED"] * found[
-        "all_suspended"
-    ]
-    head = "session", "state", "allowed", "denied", "observed", "waiting", "agent"
-    none = f"no agent is running, and none has asked within {duration_text(RECENT_SECONDS)}"
-    parts = [["; ".join(facts)], _table(head, [*map(_session, found["sessions"])]) if found["sessions"] else [none]]
-    parts += [_table(("budget", "used", "test", "for"), [*map(_budget, found["budgets"])])] * bool(found["budgets"])
-    return print("\n\n".join("\n".join(part) for part in parts))
+    if found["observing"]:
+        facts.append("its policy is only observed")
+    if found["all_suspended"]:
+        facts.append("ALL SESSIONS ARE SUSPENDED")
+    yield "; ".join(facts)
+    yield ""
+    if found["sessions"]:
+        head = "session", "state", "allowed", "denied", "observed", "waiting", "agent"
+        yield from _table(head, [*map(_session, found["sessions"])])
+    else:
+        yield f"no agent is running, and none has asked within {duration_text(RECENT_SECONDS)}"
+    if found["budgets"]:
+        yield ""
+        yield from _table(("budget", "used", "test", "for"), [*map(_budget, found["budgets"])])
+
+
+def print_status(state: Path, *, as_json: bool) -> None:
+    found = _gathered(state)
+    print(json.dumps(msgspec.to_builtins(found)) if as_json else "\n".join(_lines(state, found)))

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from enforcer.cli import connect, operate
+from enforcer.cli import hook, init
 from enforcer.cli.init.harness import LAUNCHES, SETTINGS, harness_setup, prepare_home
 from enforcer.config.variables import SHELL
 from enforcer.hooks.installation import INSTALLATIONS
@@ -21,8 +21,8 @@ def choices(command):
 
 
 def test_the_command_offers_the_harnesses_that_have_descriptors():
-    assert choices(operate.init) == [*LAUNCHES]
-    assert choices(connect.install) == choices(connect.uninstall) == [*INSTALLATIONS]
+    assert choices(init.command) == [*LAUNCHES]
+    assert choices(hook.install) == choices(hook.uninstall) == [*INSTALLATIONS]
 
 
 def test_what_a_descriptor_names_exists():

@@ -1,4 +1,4 @@
-"""Shell completion."""
+"""`enforcer completion`, and the completion of paths for every command."""
 
 import click
 
@@ -16,10 +16,10 @@ def complete_paths(command: click.Command) -> None:
         complete_paths(inner)
 
 
-@click.command()
+@click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
-def completion(context: click.Context, shell: str) -> None:
+def command(context: click.Context, shell: str) -> None:
     """Print a shell's completion script.
 
     For bash, add this to ~/.bashrc: eval "$(enforcer completion bash)"

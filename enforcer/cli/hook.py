@@ -1,0 +1,62 @@
+"""`enforcer hook`."""
+
+import os
+from collections.abc import Callable
+
+import click
+
+from enforcer.cli import options
+
+_HARNESSES = ("claude-code", "codex")
+
+
+@click.group("hook")
+def command() -> None:
+    """Decide the tool calls of Claude Code or Codex.
+
+    A hook sees what a tool call says, and not what it does. `enforcer run` sees both.
+    """
+
+
+def _hook_command(harness: str) -> Callable[[str | None, str | None], None]:
+    def decide(state: str | None, config: str | None) -> None:
+        try:
+            from enforcer.config.location import locate
+            from enforcer.hooks import client
+
+            status = client.main(harness, str(locate(state, config)[0]), "")
+        except BaseException as error:  # Any other status would let the call run.
+            click.echo(f"denied because there is no verdict: {error}", err=True)
+            status = 2
+        raise click.exceptions.Exit(status)
+
+    return decide
+
+
+for _harness in _HARNESSES:
+    _help = f"Decide one payload of {_harness}'s, from standard input.\n\nThe status is 0 to go ahead, and otherwise 2."
+    command.command(_harness, help=_help)(options.state(_hook_command(_harness)))
+
+_settings = click.option("--settings", metavar="FILE", help="The file to edit.  [default: the user's own]")
+
+
+@command.command()
+@click.argument("harness", type=click.Choice(_HARNESSES))
+@options.state
+@_settings
+def install(harness: str, state: str | None, config: str | None, settings: str | None) -> None:
+    """Add the hook to a harness's settings, and try it."""
+    from enforcer.config.location import locate
+    from enforcer.hooks import installation
+
+    installation.install(harness, installation.settings_file(harness, settings), locate(state, config)[0], os.getcwd())
+
+
+@command.command()
+@click.argument("harness", type=click.Choice(_HARNESSES))
+@_settings
+def uninstall(harness: str, settings: str | None) -> None:
+    """Take the hook out again."""
+    from enforcer.hooks import installation
+
+    installation.uninstall(harness, installation.settings_file(harness, settings))

@@ -1,0 +1,44 @@
+"""Finds the events that fit the filters of `log`, and prints them."""
+
+import fnmatch
+import json
+import sys
+from typing import get_args
+
+from enforcer.cli.history import Selection
+from ingest.errors import InputError, did_you_mean
+from ingest.event import CAUSES, Channel
+from traces import tail
+from traces.histories import History
+
+_COLUMNS = ("action", "target", "channel", "verdict", "cause")
+_CHOICES = {"cause": CAUSES, "channel": get_args(Channel)}
+
+
+def _refuse_unknown(column: str, pattern: str) -> None:
+    if (known := _CHOICES.get(column)) and not fnmatch.filter(known, pattern):
+        hint = did_you_mean(pattern, known) or f"; they are {', '.join(known)}"
+        raise InputError(f"there is no {column} `{pattern}`{hint}")
+
+
+def condition(selection: Selection, filters: dict[str, tuple[str, ...]]) -> tuple[str, list[object]]:
+    """SQL and its parameters. `filters` has each column's patterns. If it has any, an event must fit one."""
+    where, parameters = selection.sql()
+    for column in _COLUMNS:
+        if patterns := filters[column]:
+            for pattern in patterns:
+                _refuse_unknown(column, pattern)
+            where += f" AND ({' OR '.join(f'{column} GLOB ?' for _ in patterns)})"
+            parameters += patterns
+    return where, parameters
+
+
+def print_events(
+    history: History, where: str, parameters: list[object], limit: int | None, *, follow: bool, as_json: bool
+) -> None:
+    for batch in tail.latest(history, where, parameters, limit, follow):
+        lines = [*map(tail.as_json if as_json else tail.as_text, batch)]
+        if as_json and sys.stdout.isatty():  # Only ASCII, so that no text of an agent's can steer the terminal.
+            lines = [json.dumps(json.loads(line)) for line in lines]
+        sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+        sys.stdout.flush()

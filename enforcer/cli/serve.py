@@ -1,0 +1,58 @@
+"""`enforcer serve`."""
+
+from typing import Any
+
+import click
+
+from enforcer.cli import options
+
+
+def _address(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, _, port = text.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
+        raise click.BadParameter("expected HOST:PORT, such as 127.0.0.1:8181")
+    return host.strip("[]"), int(port)
+
+
+@click.command("serve")
+@click.option("--policy", metavar="FILE", help="The policy.  [default: the one that --config names]")
+@options.schemas
+@options.state
+@click.option(
+    "--listen", metavar="HOST:PORT", callback=_address, help="Also answer over HTTP. Port 0 picks a free one."
+)
+@click.option(
+    "--proxy", metavar="HOST:PORT", callback=_address, help="Also be a gateway for clients that give the token."
+)
+@options.engine
+@options.observe
+@click.option("--sync", is_flag=True, help="Put each event on the disk before answering, and not within a second.")
+def command(
+    policy: str | None,
+    state: str | None,
+    config: str | None,
+    listen: tuple[str, int] | None,
+    proxy: tuple[str, int] | None,
+    engine: Any,
+    sync: bool,
+    observe: bool,
+    **schemas: Any,
+) -> None:
+    """Decide requests live, and record them.
+
+    It answers on the Unix socket serve.sock in the state directory. SIGHUP loads the policy again.
+    """
+    from enforcer.config.location import chosen_config, locate
+    from enforcer.decision.policy import PolicyFiles
+    from enforcer.server import main
+
+    directory, configured = locate(state, config)
+    if not (policy := policy or configured):
+        raise click.UsageError("give the policy with --policy FILE")
+    if "-" in (policy, *schemas.values()):
+        raise click.UsageError("`serve` reads its files again on SIGHUP, so none can be standard input")
+    config = chosen_config(state, config)
+    files = PolicyFiles(policy, **schemas, config=config)
+    main.serve(main.Options(files, directory, listen, engine, sync, config, proxy, observe))
