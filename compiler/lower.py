@@ -46,7 +46,7 @@ class _Lowering:
         self._asked: dict[Reference, p.Var] = {}
         self._used: dict[int, None] = {}
         self.predicates = p.Predicates()
-        self.calls: dict[str, p.Call] = {}
+        self.calls: dict[str, p.Invocation] = {}
 
     def rule(self, index: int, rule: tree.Rule) -> p.Rule:
         self._used = {}
@@ -94,9 +94,11 @@ class _Lowering:
         raise AssertionError(node)
 
     def _call(self, node: tree.ProviderCall) -> t.Term:
-        steps = tuple(p.Step(step.name, tuple(map(self._argument, step.arguments))) for step in node.steps)
+        steps = tuple(p.InvocationStep(step.name, tuple(map(self._argument, step.arguments))) for step in node.steps)
         text = call_text(steps)
-        call = self.calls.setdefault(text, p.Call(len(self.calls), text, steps, output_type(node, self._providers)))
+        call = self.calls.setdefault(
+            text, p.Invocation(len(self.calls), text, steps, output_type(node, self._providers))
+        )
         self._used[call.index] = None
         return t.Provided(text)
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,12 @@ Place = str | os.PathLike[str]
 
 
 def _places(given: tuple[Place, ...]) -> list[Path]:
+    for place in given:
+        try:
+            with suppress(FileNotFoundError, NotADirectoryError):  # The reader says that there is no log.
+                os.stat(place)
+        except (OSError, ValueError) as error:
+            raise LogError(f"cannot read the log in {os.fspath(place)!r}: {error}") from None
     return [Path(place).absolute() for place in given] or [locate(None, None)[0]]
 
 

@@ -1,5 +1,6 @@
 """The event: one thing that an agent asked to do, or how that ended."""
 
+from enum import StrEnum
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -11,11 +12,31 @@ SECOND = 1_000_000_000
 Verdict: TypeAlias = Literal["allow", "deny"]
 Channel: TypeAlias = Literal["shell", "python", "native", "mcp", "network", "hook", "api"]
 
-# The causes of a decision that the policy made. Any other refusal was made before the policy was asked: rules never
-# see that request, and a replay repeats the refusal.
-IMPORTED, HELD, OBSERVED = "imported", "held", "observed"
-POLICY_CAUSES = ("permitted", "admitted", "forbidden", "no_match", "internal_fault", HELD, OBSERVED, IMPORTED)
-CAUSES = (*POLICY_CAUSES, "enforcement", "invalid_request", "revoked", "suspended", "declined", "expired", "withdrawn")
+
+class Cause(StrEnum):
+    """Why a request got its verdict. The values are stored in logs."""
+
+    PERMITTED = "permitted"
+    ADMITTED = "admitted"
+    FORBIDDEN = "forbidden"
+    NO_MATCH = "no_match"
+    INTERNAL_FAULT = "internal_fault"
+    HELD = "held"
+    OBSERVED = "observed"
+    IMPORTED = "imported"
+    # The rest are refusals that the policy did not make. Rules never see such a request, and a replay repeats it.
+    ENFORCEMENT = "enforcement"
+    INVALID_REQUEST = "invalid_request"
+    REVOKED = "revoked"
+    SUSPENDED = "suspended"
+    DECLINED = "declined"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+IMPORTED, HELD, OBSERVED = Cause.IMPORTED, Cause.HELD, Cause.OBSERVED
+CAUSES = tuple(cause.value for cause in Cause)
+POLICY_CAUSES = CAUSES[: CAUSES.index(Cause.ENFORCEMENT)]
 
 
 class EntityData(Struct, frozen=True):

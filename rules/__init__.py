@@ -1,13 +1,15 @@
-"""The Datalog program, its two evaluators, and the monitor. Internal: the public API is the `enforcer` package.
+"""Turns events into decisions. Internal: the public API is the `enforcer` package.
 
-- `program` is the program as plain data, `terms` its Cedar expressions, and `printing` its readable form.
-- `builtins` and `interpret` say what a Cedar expression means.
-- `datalog` runs a program in pyDatalog, as clauses over event facts. It is the executable definition.
-- `incremental` generates Python from the same program and keeps indexed, expiring windows. It is the default.
-  The two share no window code, and are tested against each other.
-- `monitor` turns events into decisions with either one. Live enforcement and replay both go through it.
-- `simplify` and `needs` analyse a program: which work is redundant, and which past events can matter.
-- `later` says when a denial will lapse, and whether a permission still stands.
+A *program* is a compiled policy, as plain data: its *rules*, whose conditions are Cedar *terms*, and the Datalog
+clauses for their temporal conditions.
+
+An *evaluator* keeps the history, and says which rules match an event. There are two, which share no window code and
+are tested against each other. `datalog` runs the clauses in pyDatalog, and is the executable definition.
+`incremental`, the default, generates Python that keeps indexed, expiring windows.
+
+The rules that match are *combined* into a *decision*: a verdict, its cause, and the rules that determined it.
+
+The *monitor* joins those steps. Live enforcement and replay both go through it.
 
 Nothing here knows Dogwood's syntax, or touches a file, a clock or a socket.
 """

@@ -71,7 +71,9 @@ class Later:
         results = self._monitor.evaluator.evaluate(structs.replace(event, time=time), decision.provided or {})
         if results == decision.results:
             return decision
-        return self._monitor.combine(results, decision.provided, decision.admitted, decision.approved_rules)
+        return self._monitor.combine(
+            results, decision.provided, admitted=decision.admitted, approved_rules=decision.approved_rules
+        )
 
     def seconds_until_changed(self, event: Event, decision: Decision) -> int | None:
         """After how long the same request would get the other verdict if nothing else happened, if that can be said."""
@@ -132,4 +134,4 @@ class Later:
         env = Environment(event, World(event.entities, self._program.schema.actions), decision.provided or {}, holds)
         rules = self._rules_on(event.action)
         results = tuple(found for at, rule in rules for found in judge(at, rule.condition, env))
-        return self._monitor.combine(results, None, decision.admitted, decision.approved_rules)
+        return self._monitor.combine(results, None, admitted=decision.admitted, approved_rules=decision.approved_rules)

@@ -4,23 +4,26 @@
 to a verdict, the verdict is a denial.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Literal, Protocol, TypeAlias
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from ingest.conform import entity_data_mismatches
-from ingest.event import HELD, OBSERVED, Event, Verdict
+from ingest.event import Cause, Event, Verdict
 from ingest.schema import Reference
 from ingest.values import Entity, Record, Value, set_of
-from rules.interpret import Failure, Results
-from rules.program import Argument, Call, Program
+from rules.combining import Decision as Decision
+from rules.combining import combine, observed
+from rules.interpret import Results
+from rules.program import Argument, Invocation, Program
 
 Engine: TypeAlias = Literal["incremental", "pydatalog"]
 ENGINES: tuple[Engine, ...] = ("incremental", "pydatalog")
 
-Provide: TypeAlias = "Callable[[Call, list[list[Value | None]]], Value]"
+Provide: TypeAlias = "Callable[[Invocation, list[list[Value | None]]], Value]"
 """Runs a call, given the arguments of each of its steps, or raises `ProviderError`."""
 
 _NOTHING_PROVIDED: Record = {}
@@ -45,29 +48,8 @@ class Evaluator(Protocol):
         """Within this, an event may be evaluated at a time that has not come. It may raise `TooFar`."""
 
 
-class Decision(Struct, frozen=True, eq=False):
-    verdict: Verdict
-    cause: str
-    rules: tuple[int, ...] = ()
-    """The positions of the rules that determined the verdict."""
-    errors: tuple[str, ...] = ()
-    provided: Record | None = None
-    admitted: bool = False
-    """Whether an earlier verdict has admitted the request: it needs no `permit`, but a `forbid` applies."""
-    approved_rules: frozenset[str] = frozenset()
-    """The ids of the `@ask` rules that a person has lifted for it."""
-    results: Results | None = None
-    """What the rules came to, if they could be evaluated."""
-    shadow_denial: "Decision | None" = None
-    """If the request was only observed, the denial that it would have had."""
-
-
 def _fault(message: str, provided: Record | None = None) -> Decision:
-    return Decision("deny", "internal_fault", (), (message,), provided)
-
-
-def _observed(denial: Decision) -> Decision:
-    return structs.replace(denial, verdict="allow", cause=OBSERVED, shadow_denial=denial)
+    return Decision("deny", Cause.INTERNAL_FAULT, (), (message,), provided)
 
 
 def _value(argument: Argument, event: Event) -> "Value | None":
@@ -76,7 +58,7 @@ def _value(argument: Argument, event: Event) -> "Value | None":
     return argument.resolve(event) if isinstance(argument, Reference) else argument.value
 
 
-def _no_providers(call: Call, arguments: "list[list[Value | None]]") -> Value:
+def _no_providers(call: Invocation, arguments: "list[list[Value | None]]") -> Value:
     raise ProviderError("it has no implementation")
 
 
@@ -106,11 +88,11 @@ class Monitor:
         self.commit = evaluator.commit
         self._evaluate = evaluator.evaluate
         self._provide = provide
-        self._skip_errors = skip_errors
+        self.combine = partial(combine, program, skip_errors=skip_errors)
         self._has_calls = bool(program.calls)
         self._decisions: dict[Results, Decision] = {}
         self._admitted: dict[Results, Decision] = {}
-        self._calls: dict[Entity | None, list[Call]] = {}
+        self._calls: dict[Entity | None, list[Invocation]] = {}
 
     def decide(self, event: Event) -> Decision:
         if event.fault or event.principal is None or event.resource is None:
@@ -148,54 +130,17 @@ class Monitor:
                     provided[call.text] = self._provide(call, arguments)
             except ProviderError as error:
                 fault = _fault(f"the provider call `{call.text}` failed: {error}", provided)
-                return _observed(fault) if self.program.observes else fault
+                return observed(fault) if self.program.observes else fault
         return self.combine(self._evaluate(event, provided), provided)
 
     def amended(self, decision: Decision, admitted: bool, approved_rules: frozenset[str] = frozenset()) -> Decision:
-        """What `decision` becomes for a request that is `admitted`, or has some rules `approved_rules`."""
+        """What `decision` becomes for a request that is `admitted`, or for which a person has approved some rules."""
         if decision.results is None:
             return structs.replace(decision, admitted=admitted, approved_rules=approved_rules)
         if approved_rules or not admitted or decision.provided:
-            return self.combine(decision.results, decision.provided, admitted, approved_rules)
+            return self.combine(decision.results, decision.provided, admitted=admitted, approved_rules=approved_rules)
         if (found := self._admitted.get(decision.results)) is None:
-            found = self.combine(decision.results, None, True)
+            found = self.combine(decision.results, admitted=True)
             if len(self._admitted) < _MAX_REMEMBERED:
                 self._admitted[decision.results] = found
         return found
-
-    def combine(
-        self,
-        results: Results,
-        provided: Record | None = None,
-        admitted: bool = False,
-        approved_rules: frozenset[str] = frozenset(),
-    ) -> Decision:
-        """A request is held only if nothing else would deny it, and is observed only if it would else be allowed."""
-        rules = self.program.rules
-        hold = sorted(result for result in results if isinstance(result, int))
-        failures = sorted((result for result in results if isinstance(result, Failure)), key=lambda found: found.rule)
-        errors = tuple(f"error while evaluating policy `{rules[found.rule].id}`: {found.message}" for found in failures)
-        permits = tuple(index for index in hold if rules[index].effect == "permit")
-        forbids = [
-            i for i in hold if i not in permits and not (rules[i].mode == "ask" and rules[i].id in approved_rules)
-        ]
-        broken = [found.rule for found in failures if rules[found.rule].effect == "forbid" and not self._skip_errors]
-
-        def made(verdict: Verdict, cause: str, determining: Iterable[int]) -> Decision:
-            return Decision(verdict, cause, tuple(determining), errors, provided, admitted, approved_rules, results)
-
-        def denial(counts: Callable[[int], bool]) -> Decision | None:
-            forbidding, faulty = [*filter(counts, forbids)], [*filter(counts, broken)]
-            if any(rules[index].mode not in ("ask", "delay") for index in forbidding):
-                return made("deny", "forbidden", forbidding)
-            if faulty:
-                return made("deny", "internal_fault", faulty)
-            if not (permits or admitted):
-                return made("deny", "no_match", ())
-            return made("deny", HELD, forbidding) if forbidding else None
-
-        if not self.program.observes and (enforced := denial(lambda index: rules[index].mode != "observe")):
-            return enforced
-        if shadow_denial := denial(lambda _: True):
-            return _observed(shadow_denial)
-        return made("allow", "permitted" if permits else "admitted", permits)

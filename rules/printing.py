@@ -30,7 +30,7 @@ def _argument(argument: p.Argument) -> str:
     return show(argument.value)
 
 
-def call_text(steps: tuple[p.Step, ...]) -> str:
+def call_text(steps: tuple[p.InvocationStep, ...]) -> str:
     """Different calls have different texts."""
     return ".".join(f"{step.name}({', '.join(map(_argument, step.arguments))})" for step in steps)
 

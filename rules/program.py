@@ -156,17 +156,17 @@ class Rule(Struct, frozen=True):
 Argument: TypeAlias = "terms.Literal | Reference | tuple[Argument, ...]"
 
 
-class Step(Struct, frozen=True):
+class InvocationStep(Struct, frozen=True):
     name: str
     arguments: tuple[Argument, ...]
 
 
-class Call(Struct, frozen=True):
+class Invocation(Struct, frozen=True):
     """A call to an information provider, and then to each of its methods."""
 
     index: int
     text: str
-    steps: tuple[Step, ...]
+    steps: tuple[InvocationStep, ...]
     output: Type | None
     """None if the provider or a method is not declared."""
 
@@ -174,7 +174,7 @@ class Call(Struct, frozen=True):
 class Program(Struct, frozen=True):
     rules: tuple[Rule, ...]
     clauses: dict[str, Clause]
-    calls: tuple[Call, ...]
+    calls: tuple[Invocation, ...]
     schema: Schema
     observes: bool = False
     """Whether whatever it would deny is allowed, and only noted."""

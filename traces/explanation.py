@@ -19,7 +19,10 @@ from rules.monitor import Decision, Monitor
 from rules.proof import Fact, Prover, TooLong
 
 _NEAREST, _EVENTS_SHOWN, _MAX_TEXT = 3, 10, 300
-_SOFTENED = {HELD: "It is held. Its release is a request of its own.", OBSERVED: "It would have been denied."}
+_SOFTENED: dict[str, str] = {
+    HELD: "It is held. Its release is a request of its own.",
+    OBSERVED: "It would have been denied.",
+}
 
 
 class Sighting(Struct, omit_defaults=True):

@@ -2,17 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from typing import Final, Protocol
 
 from msgspec import structs
 
-from ingest.event import HELD, SECOND, Event, Recorded
+from ingest.event import HELD, SECOND, Cause, Event, Recorded
 from ingest.requests import DEFAULT_SESSION
 from rules.monitor import Decision, Monitor
 from traces.mismatches import CONFORMS, Mismatches
 from traces.spilling import SpillingSet
 
-SUPERSEDED = "superseded"
+SUPERSEDED: Final = "superseded"
 """The cause for the release of a request that is no longer held. It keeps its verdict, and rules do not see it."""
 
 
@@ -89,7 +89,9 @@ class Replay:
                 event = _with_session(event)
             if event.kind in decision_kinds:
                 if mismatch:
-                    decision = Decision("deny", "invalid_request", (), (f"nonconforming request: {mismatch.message}",))
+                    decision = Decision(
+                        "deny", Cause.INVALID_REQUEST, (), (f"nonconforming request: {mismatch.message}",)
+                    )
                 else:
                     decision = decide(event)
                     if recorded and (recorded.admitted or recorded.retry or recorded.cause):

@@ -25,7 +25,11 @@ class Decision(NamedTuple):
 
 
 class EnforcerError(Exception):
-    pass
+    """Every exception of the public API derives from this."""
+
+
+class ArgumentError(EnforcerError, ValueError):
+    """An argument whose value cannot be used, such as a `time` that goes back."""
 
 
 class PolicyError(EnforcerError):

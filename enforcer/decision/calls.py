@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from compiler import tree
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision.holds import Holds, Steps
+from enforcer.decision.holds import Holds, Resumable
 from enforcer.decision.masker import FormMasker
 from enforcer.decision.point import Lease, Open
 from enforcer.decision.toolbox import Toolbox
@@ -35,7 +35,7 @@ _MAX_WEIGHT, _LEAST_WEIGHT = 64 << 20, 4096
 _spelt = lru_cache(1024)(Entity.__str__)
 
 
-class Call(Struct):
+class DecidedCall(Struct):
     decision: Decision
     """The first request's if all were allowed, and else the denial."""
     open: list[tuple[Effect, Open]] = []
@@ -50,7 +50,7 @@ class Calls:
         """`mask` is for the secrets whose values are known. It alone is safe on a call that is still to be mapped."""
         self.holds, self._point, self.toolbox, self.mask = holds, holds.point, toolbox, mask
         self._forms: FormMasker | None = None
-        self._waiting: dict[tuple[str, str], Call] = {}
+        self._waiting: dict[tuple[str, str], DecidedCall] = {}
         """By who may end each, and its id."""
         self._weight = 0
 
@@ -71,7 +71,7 @@ class Calls:
 
     def _ask(
         self, request: Request, admitted: bool, earlier: list[tuple[Request, Lease]] | None, detail: str
-    ) -> Steps[tuple[Decision, Open | None]]:
+    ) -> Resumable[tuple[Decision, Open | None]]:
         decision = yield from self.holds.decide(request, admitted, earlier, detail)
         return decision, self._point.take(decision.request_id) if decision else None
 
@@ -82,14 +82,14 @@ class Calls:
         channel: Channel,
         earlier: list[tuple[Request, Lease]] | None = None,
         detail: str = "",
-    ) -> Steps[Decision | None]:
+    ) -> Resumable[Decision | None]:
         """For requests that need no `permit`, and happen together once all are allowed. Returns any denial."""
-        call = Call(Decision("deny", "", (), ""))
+        call = DecidedCall(Decision("deny", "", (), ""))
         for effect in effects:
             request = self._request(effect.action, effect.input, session, channel)
             decision, found = yield from self._ask(request, True, earlier, detail)
             if found is None:
-                return self._given_up(call, Call(decision)).decision
+                return self._given_up(call, DecidedCall(decision)).decision
             call.open.append((effect, found))
         try:
             self.end(call, Ending())
@@ -104,7 +104,7 @@ class Calls:
         session: str | None,
         channel: Channel,
         last: Sequence[Effect] = (),
-    ) -> Steps[Call]:
+    ) -> Resumable[DecidedCall]:
         """`arguments` are for the tool's own action, which it has if the first effect is the call as a whole.
 
         The `last` requests are admitted by the rest.
@@ -113,10 +113,10 @@ class Calls:
         try:
             typed = self._typed(first, arguments)
         except (NotUnderstood, StateError, RecursionError) as error:
-            return Call(self.refuse(first, session, channel, SCHEMA_GATE, str(error)))
+            return DecidedCall(self.refuse(first, session, channel, SCHEMA_GATE, str(error)))
         if len(first.input.get("arguments", "")) > MAX_REQUEST_BYTES:
             request = self._request(first.action, first.input, session, channel)
-            return Call(self._point.refuse(request, self._point.stamp(), "invalid_request", TOO_LARGE))
+            return DecidedCall(self._point.refuse(request, self._point.stamp(), "invalid_request", TOO_LARGE))
         call, detail = None, ""
         earlier = list[tuple[Request, Lease]]() if typed or last or len(effects) > 1 else None
         if self._point.may_hold and arguments is not None:
@@ -126,27 +126,27 @@ class Calls:
             decision, found = yield from self._ask(
                 request, effect.is_admitted, earlier, "" if "arguments" in effect.input else detail
             )
-            call = call or Call(decision)
+            call = call or DecidedCall(decision)
             if found is None:
-                return self._given_up(call, Call(decision))
+                return self._given_up(call, DecidedCall(decision))
             if effect.ends != "never":
                 call.open.append((effect, found))
             try:
                 if len(effects) > 1 or effect.ends == "at once":
                     self._settle(call, following)
             except OutcomeError as error:
-                return self._given_up(call, Call(Decision("deny", "", (), f"denied because {error}")))
+                return self._given_up(call, DecidedCall(Decision("deny", "", (), f"denied because {error}")))
         assert call
         if typed:
             request = self._request(_spelt(typed[0]), typed[1], session, channel)
             decision, call.typed = yield from self._ask(request, True, earlier, detail)
             if not decision:
-                return Call(decision, denied_by=typed[0])
+                return DecidedCall(decision, denied_by=typed[0])
         if last and (denial := (yield from self.admit(last, session, channel, earlier, detail))) is not None:
-            return self._given_up(call, Call(denial))
+            return self._given_up(call, DecidedCall(denial))
         return call
 
-    def _settle(self, call: Call, following: Effect | None) -> None:
+    def _settle(self, call: DecidedCall, following: Effect | None) -> None:
         """A command's files are all decided before any of them counts as touched."""
         if not (following and following.action.startswith("fs:")):
             due = [pair for pair in call.open if pair[0].ends == "at once"]
@@ -154,7 +154,7 @@ class Calls:
             for effect, found in due:
                 self._end(found, *effect.outcome(Ending()))
 
-    def _given_up(self, call: Call, denial: Call) -> Call:
+    def _given_up(self, call: DecidedCall, denial: DecidedCall) -> DecidedCall:
         with suppress(OutcomeError):
             for _, found in call.open:
                 self._end(found, None, "a later request of the same tool call was denied")
@@ -177,7 +177,7 @@ class Calls:
     def _end(self, found: Open, output: dict[str, Any] | None, error: str | None) -> None:
         self._point.end(found, Outcome("", output, error), self._point.stamp())
 
-    def end(self, call: Call, ending: Ending) -> None:
+    def end(self, call: DecidedCall, ending: Ending) -> None:
         """Raises `OutcomeError`, and then the result must be kept from the agent."""
         opened, typed, call.open, call.typed = call.open, call.typed, [], None
         for effect, found in opened:
@@ -198,7 +198,7 @@ class Calls:
         channel: Channel,
         owner: str = "",
         id_: str | None = None,
-    ) -> Steps[Decision]:
+    ) -> Resumable[Decision]:
         """For an `owner` that will `report` how the call ended, under `id_` or else under the request's id."""
         if isinstance(effects, NotUnderstood):
             return self.refuse(plain_call(call), call.session, channel, UNCLEAR_GATE, str(effects))

@@ -10,7 +10,7 @@ from rules.program import Rule
 FLOOR = "enforcement:reach-floor"
 """What stands for the rule when a sandbox refuses something whatever the policy says."""
 SUSPENSION = "enforcement:suspended"
-VERBS = {HELD: "held", OBSERVED: "would have denied"}
+VERBS: dict[str, str] = {HELD: "held", OBSERVED: "would have denied"}
 
 _ASKS = " It waits for a person's yes."
 _MAX_TARGET, _MAX_TEXT = 1024, 4096

@@ -1,6 +1,7 @@
 """The embedded engine."""
 
 import logging
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ import msgspec
 
 from compiler import Sources
 from compiler.diagnostics import Source
-from enforcer.base.types import Decision, OutcomeError, PolicyError
+from enforcer.base.types import ArgumentError, Decision, OutcomeError, PolicyError
 from enforcer.decision.calls import Calls
 from enforcer.decision.holds import TICK_SECONDS, Holds, Waiting, begin
 from enforcer.decision.point import DecisionPoint, Held
@@ -41,7 +42,9 @@ _LOGGER = logging.getLogger("enforcer")
 def _source(name: str, given: Text | None) -> Source | None:
     if given is None or isinstance(given, str):
         return None if given is None else Source(f"<{name}>", given)
-    return read_source(os.fspath(given))
+    if "\0" in (path := os.fspath(given)):
+        raise ArgumentError(f"`{name}` is a path with a NUL character in it")
+    return read_source(path)
 
 
 def _as_sent(fields: dict[str, Any], kind: type[T]) -> T:
@@ -73,7 +76,7 @@ class Engine:
         observe: bool = False,
     ) -> None:
         if engine not in ENGINES:
-            raise ValueError(f"`engine` should be one of {ENGINES}")
+            raise ArgumentError(f"`engine` should be one of {ENGINES}")
         others = {
             "policy_schema": policy_schema,
             "event_schema": event_schema,
@@ -201,9 +204,13 @@ class Engine:
             self._calls.report("", outcome.request_id, outcome.ending)
 
     def _advance_to(self, time: float) -> int:
+        if not math.isfinite(time):
+            raise ArgumentError(f"`time` should be a number of seconds, not {time}")
         whole, fraction = divmod(time, 1)
         now = int(whole) * SECOND + min(int(fraction * SECOND), SECOND - 1)
         if now < self._point.time:
-            raise ValueError(f"`time` cannot go back: {time} is before the last event, at {self._point.time / SECOND}")
+            raise ArgumentError(
+                f"`time` cannot go back: {time} is before the last event, at {self._point.time / SECOND}"
+            )
         self._point.time = now
         return now

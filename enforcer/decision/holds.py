@@ -3,7 +3,7 @@
 A held request has been denied and logged. It ends in exactly one more request, which is a refusal or is decided afresh,
 so nothing is ever allowed on a verdict from before the wait. Like the decision point, this never blocks.
 
-Work that may have to wait is a generator of `Steps`, which `begin` runs as far as it can. It goes on in the very call
+Work that may have to wait is a `Resumable` generator, which `begin` runs as far as it can. It goes on in the very call
 that releases its request, so nothing else is decided in between.
 """
 
@@ -74,13 +74,13 @@ class Hold(Struct, eq=False):
         return self.deadlines[self.rules[0].mode]
 
 
-Steps: TypeAlias = Generator[Hold, Decision, T]
+Resumable: TypeAlias = Generator[Hold, Decision, T]
 
 
 class Waiting(Future[T]):
-    """Steps that are held. To cancel this is to withdraw their request."""
+    """Resumable that are held. To cancel this is to withdraw their request."""
 
-    def __init__(self, steps: Steps[T], hold: Hold) -> None:
+    def __init__(self, steps: Resumable[T], hold: Hold) -> None:
         super().__init__()
         self._steps, self.hold, hold.then = steps, hold, self._go_on
         self.add_done_callback(lambda _: self.hold.holds.withdraw([self.hold], "Its caller has given it up"))
@@ -97,7 +97,7 @@ class Waiting(Future[T]):
                 self.set_exception(error)
 
 
-def begin(steps: Steps[T]) -> T | Waiting[T]:
+def begin(steps: Resumable[T]) -> T | Waiting[T]:
     try:
         return Waiting(steps, next(steps))
     except StopIteration as end:
@@ -142,7 +142,7 @@ class Holds:
         earlier: list[tuple[Request, Lease]] | None,
         detail: str = "",
         waited: list[tuple[Request, Lease]] | None = None,
-    ) -> Steps[Decision]:
+    ) -> Resumable[Decision]:
         """`earlier` gains this request, to be reviewed if a later one has to wait. So does `waited`, if it waits."""
         lease = Lease(None) if earlier is not None and self.point.may_hold else None
         decision = self.point.decide(request, None, None, admitted, lease, _approval_of_its_link(request, earlier))
@@ -156,7 +156,7 @@ class Holds:
 
     def wait(
         self, request: Request, held: Held, lease: Lease | None = None, earlier: Earlier = (), detail: str = ""
-    ) -> Steps[Decision]:
+    ) -> Resumable[Decision]:
         size = len(repr(request)) + len(detail)
         hold = Hold(self, request, held, held, lease, earlier, detail, size, held.decision.approved_rules)
         self._schedule(hold)

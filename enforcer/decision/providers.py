@@ -18,7 +18,7 @@ from ingest.text import shorten
 from ingest.values import Value, members
 from rules import regex
 from rules.monitor import ProviderError
-from rules.program import Call, Program
+from rules.program import Invocation, Program
 
 Implementations = Mapping[str, Callable[..., Any]]
 """By a provider's name, or by `Provider::Name.method`."""
@@ -54,7 +54,7 @@ class BoundProviders:
             if call.output is not None:
                 self._bind(call)
 
-    def __call__(self, call: Call, arguments: "list[list[Value | None]]") -> Value:
+    def __call__(self, call: Invocation, arguments: "list[list[Value | None]]") -> Value:
         problems: list[Mismatch] = []
         try:
             functions, read = self._bound.get(call.index) or self._bind(call)
@@ -68,7 +68,7 @@ class BoundProviders:
             raise ProviderError(problems[0].message if problems else "it returned nothing")
         return value
 
-    def _bind(self, call: Call) -> tuple[list[Callable[..., Any]], Reader]:
+    def _bind(self, call: Invocation) -> tuple[list[Callable[..., Any]], Reader]:
         name = call.steps[0].name
         provider = self._declared.declared[name]
         first = self._find(name, provider)

@@ -9,7 +9,7 @@ from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials
 from enforcer.decision.calls import Calls
 from enforcer.decision.event_loop import awaited
-from enforcer.decision.holds import Holds, Steps, Waiting, begin
+from enforcer.decision.holds import Holds, Resumable, Waiting, begin
 from enforcer.decision.point import DecisionPoint, Held, Lease, Open
 from enforcer.http.refusals import Refusal
 from ingest.errors import StateError
@@ -67,7 +67,7 @@ class Gate(Struct):
             raise self._refusal(request, decision, *([(b"Retry-After", b"%d" % seconds)] if seconds else []))
         return Permit(request, lease, self.point.take(decision.request_id))
 
-    def _released(self, request: Request, lease: Lease, held: Held, detail: str) -> Steps[Permit]:
+    def _released(self, request: Request, lease: Lease, held: Held, detail: str) -> Resumable[Permit]:
         self.denied(request.action, "", held)
         permit = self._permit(request, lease, (yield from self.holds.wait(request, held, lease, (), detail)))
         permit.has_waited = True

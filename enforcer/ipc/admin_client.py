@@ -1,4 +1,4 @@
-"""Gives `orders` to a state directory's `serve`. With none running, some are carried out under its lock."""
+"""The admin API's client. With no `serve` running, some requests are carried out here, under the log's lock."""
 
 import getpass
 import os
@@ -35,13 +35,13 @@ def user_name() -> str:
     return f"uid {os.getuid()}"
 
 
-def give(state: Path, order: admin_requests.Order, reply: type[T]) -> T:
+def send(state: Path, request: admin_requests.AdminRequest, reply: type[T]) -> T:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(None if isinstance(order, admin_requests.Prune) else _ANSWER_SECONDS)
+        connection.settimeout(None if isinstance(request, admin_requests.Prune) else _ANSWER_SECONDS)
         try:
             with socket_address(state, ADMIN_SOCKET) as address:
                 connection.connect(address)
-            connection.sendall(msgspec.json.encode(order) + b"\n")
+            connection.sendall(msgspec.json.encode(request) + b"\n")
             line = b"".join(iter(lambda: connection.recv(1 << 20), b""))
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             raise NotServing(f"no `enforcer serve` is running in {state}, so nothing is waiting") from None
@@ -72,21 +72,21 @@ def _note(recorder: "Recorder", action: str, session: str | None, about: dict[st
     recorder.journal.sync()
 
 
-def _alone(state: Path, order: admin_requests.Suspend | admin_requests.Prune) -> str:
+def _without_serve(state: Path, request: admin_requests.Suspend | admin_requests.Prune) -> str:
     from ingest.log import controls
     from traces import retention
 
     if not ((state / LOG).exists() or (state / IMPORTS).exists()):
         raise StateError(f"there is no log in {state}; --state says where")
     with _recording(state) as recorder:
-        if isinstance(order, admin_requests.Prune):
-            if (cut := retention.planned(state, order.before, order.force)).removed:
+        if isinstance(request, admin_requests.Prune):
+            if (cut := retention.planned(state, request.before, request.force)).removed:
                 _note(recorder, controls.PRUNE, None, msgspec.to_builtins(cut))
             return retention.carry_out(state, cut)
-        if is_resuming := isinstance(order, admin_requests.Resume):
-            controls.require_suspended(recorder.suspensions, order.session)
-        about = {"by": order.by, "note": order.note}
-        _note(recorder, controls.RESUME if is_resuming else controls.SUSPEND, order.session, about)
+        if is_resuming := isinstance(request, admin_requests.Resume):
+            controls.require_suspended(recorder.suspensions, request.session)
+        about = {"by": request.by, "note": request.note}
+        _note(recorder, controls.RESUME if is_resuming else controls.SUSPEND, request.session, about)
     return ""
 
 
@@ -99,14 +99,14 @@ def knows(state: Path, session: str) -> bool:
         )
 
 
-def carry_out(state: Path, order: admin_requests.Suspend | admin_requests.Prune) -> str:
+def carry_out(state: Path, request: admin_requests.Suspend | admin_requests.Prune) -> str:
     """A `serve` that is starting has the lock before it listens."""
     deadline = time.monotonic() + _START_SECONDS
     while True:
         with suppress(NotServing):
-            return give(state, order, admin_requests.Done).done
+            return send(state, request, admin_requests.Done).done
         try:
-            return _alone(state, order)
+            return _without_serve(state, request)
         except Taken:
             if time.monotonic() > deadline:
                 raise

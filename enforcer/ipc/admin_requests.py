@@ -1,4 +1,4 @@
-"""What an operator or an approver asks of `serve`: a line of JSON on its desk socket, or the body of an HTTP route."""
+"""The admin API's requests and replies. Each is a line of JSON on the admin socket, or the body of an HTTP route."""
 
 from typing import Annotated, Any, TypeAlias
 
@@ -8,19 +8,19 @@ Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\S
 Note: TypeAlias = Annotated[str, Meta(max_length=1000)]
 
 
-class _Order(Struct, tag=str.lower, tag_field="order", forbid_unknown_fields=True):
+class _Tagged(Struct, tag=str.lower, tag_field="order", forbid_unknown_fields=True):
+    """The tag's name is fixed, since a client may speak to a `serve` of an earlier version."""
+
+
+class Approvals(_Tagged):
     pass
 
 
-class Approvals(_Order):
+class Status(_Tagged):
     pass
 
 
-class Status(_Order):
-    pass
-
-
-class Approve(_Order):
+class Approve(_Tagged):
     request_id: str
     """The number that it starts with will do."""
     approver: Name
@@ -31,7 +31,7 @@ class Deny(Approve):
     pass
 
 
-class Suspend(_Order):
+class Suspend(_Tagged):
     by: Name
     session: Annotated[str, Meta(max_length=4096)] | None = None
     all: bool = False
@@ -46,12 +46,12 @@ class Resume(Suspend):
     pass
 
 
-class Prune(_Order):
+class Prune(_Tagged):
     before: int
     force: bool
 
 
-Order: TypeAlias = Approvals | Status | Approve | Deny | Suspend | Resume | Prune
+AdminRequest: TypeAlias = Approvals | Status | Approve | Deny | Suspend | Resume | Prune
 
 
 class WaitingRequest(Struct):

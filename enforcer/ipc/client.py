@@ -22,7 +22,7 @@ from enforcer.base.paths import (
     default_state,
     socket_address,
 )
-from enforcer.base.types import Decision, OutcomeError
+from enforcer.base.types import ArgumentError, Decision, OutcomeError
 
 _HELD_SECONDS = 10
 """While a request is held, `serve` sends a space each second."""
@@ -37,6 +37,14 @@ def _plain(value: object) -> object:
 
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain).encode
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname)
 
 
 def _has_ended(connection: socket.socket) -> bool:
@@ -110,8 +118,8 @@ class Client:
         token: str | None = None,
         timeout: float = 10.0,
     ) -> None:
-        if url is not None and (urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname):
-            raise ValueError("`url` should look like http://127.0.0.1:8181")
+        if url is not None and not _is_http(url):
+            raise ArgumentError("`url` should look like http://127.0.0.1:8181")
         self._state = default_state() if state is None else Path(state).absolute()
         self._url, self._token, self._timeout = url, token, timeout
         self._lock = threading.Lock()

@@ -53,7 +53,7 @@ class AttachReply(Struct):
     """If so, the run should try again, with the next `serve`."""
 
 
-class Step(Struct, array_like=True, gc=False):
+class SandboxRequest(Struct, array_like=True, gc=False):
     action: str
     input: dict[str, Any]
     output: dict[str, Any] | None
@@ -65,7 +65,7 @@ class Step(Struct, array_like=True, gc=False):
 class Decide(Struct, tag=True, array_like=True, gc=False):
     """Requests to decide in order, as far as the first denial."""
 
-    steps: list[Step]
+    steps: list[SandboxRequest]
     channel: Channel
     admitted: bool
     """Whether they come from a tool's sandbox, where they need no `permit`."""
@@ -83,7 +83,7 @@ class Report(Struct, tag=True, array_like=True, gc=False):
 class Refuse(Struct, tag=True, array_like=True, gc=False):
     """A request that the sandbox refused without asking."""
 
-    step: Step
+    step: SandboxRequest
     channel: Channel
     why: str
 
@@ -144,7 +144,7 @@ class Answer(Struct, omit_defaults=True, gc=False):
 
 
 class Released(Struct, tag=True, array_like=True):
-    """The final answer to an `Decide`. It is the only line that comes unasked."""
+    """The final answer to a `Decide`. It is the only line that comes unasked."""
 
     hold: int
     answer: Answer

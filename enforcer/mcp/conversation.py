@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from msgspec import Struct
 
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision.calls import Call, Calls
-from enforcer.decision.holds import Hold, Steps
+from enforcer.decision.calls import Calls, DecidedCall
+from enforcer.decision.holds import Hold, Resumable
 from enforcer.mcp import frames
 from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.frames import CALL, DENIED, FAILED, INVALID, LIST, Id, Message, Refused, error_frame, params_of
@@ -90,7 +90,7 @@ class Conversation:
                 del self._own[key]
             params = params | {"cursor": cursor}
 
-    def _denial(self, effect: Effect, call: Call, id_: Id | None) -> Refused:
+    def _denial(self, effect: Effect, call: DecidedCall, id_: Id | None) -> Refused:
         peer, method, reason = self.peer, effect.input["method"], call.decision.reason
         peer.denied(effect.action, peer.calls.logged(target(ACTION_TYPE, effect.action, effect.input)), call.decision)
         if not peer.is_remote:
@@ -109,7 +109,7 @@ class Conversation:
             toolbox.declare(self.peer.name, {tool: tools[tool]})  # Another connection has listed other types.
         return None
 
-    def _noting(self, steps: Steps[T], key: object) -> Steps[T]:
+    def _noting(self, steps: Resumable[T], key: object) -> Resumable[T]:
         """The same steps, with each hold reported, and kept where it can be withdrawn."""
         try:
             hold = next(steps)
@@ -126,10 +126,10 @@ class Conversation:
 
     def _decide(
         self, method: str, params: dict[str, Any], id_: Id | None, key: object = None, last: Sequence[Effect] = ()
-    ) -> Steps[Call]:
+    ) -> Resumable[DecidedCall]:
         peer, effect = self.peer, frames.effect_of(self.peer.name, method, params)
         if "tool" in effect.input and (why := self._unlisted(effect.input["tool"])):
-            call = Call(peer.calls.refuse(effect, peer.session, "mcp", CATALOG_GATE, why))
+            call = DecidedCall(peer.calls.refuse(effect, peer.session, "mcp", CATALOG_GATE, why))
         else:
             steps = peer.calls.begin([effect], params.get("arguments"), peer.session, "mcp", last)
             call = yield from self._noting(steps, key or steps)
@@ -137,7 +137,7 @@ class Conversation:
             raise self._denial(effect, call, id_)
         return call
 
-    def from_client(self, message: Message) -> Steps[bytes]:
+    def from_client(self, message: Message) -> Resumable[bytes]:
         """What the server gets, unless this raises `Refused`."""
         method, params, id_ = message.get("method"), params_of(message), message.get("id")
         data, key = encode(message), str(id_)
@@ -172,7 +172,7 @@ class Conversation:
         self.pending.add(id_, method, params, call)
         return data
 
-    def _answer(self, data: bytes, id_: Id) -> Steps[bytes]:
+    def _answer(self, data: bytes, id_: Id) -> Resumable[bytes]:
         """The client's reply to a request of the server's, which is decided under that request's method."""
         if (method := self.pending.unask(id_)) is None:
             raise Refused(INVALID, "MCP frame refused: it replies to no request of the server's")
@@ -183,7 +183,7 @@ class Conversation:
             return error_frame(id_, refusal.code, refusal.text)
         return data
 
-    def from_server(self, data: bytes) -> Steps[bytes | None]:
+    def from_server(self, data: bytes) -> Resumable[bytes | None]:
         """What the client gets."""
         message = frames.from_server(data)
         if message is None:
@@ -238,7 +238,7 @@ class Conversation:
                 self._end(waiting.call, Ending())
             raise self._unprotectable(*guard.refusal(True, error)) from None
 
-    def _shown(self, message: Message, tokenising: list[Effect]) -> Steps[bytes]:
+    def _shown(self, message: Message, tokenising: list[Effect]) -> Resumable[bytes]:
         steps = self.peer.calls.admit(tokenising, self.peer.session, "mcp")
         if (denial := (yield from self._noting(steps, steps))) is not None:
             raise self._withheld(tokenising[0], denial)
@@ -262,7 +262,7 @@ class Conversation:
             self.pending.renew(token)
         return True
 
-    def _conclude(self, waiting: Sent, reply: Message, size: int) -> Steps[str | None]:
+    def _conclude(self, waiting: Sent, reply: Message, size: int) -> Resumable[str | None]:
         """Returns the cursor of a list's next page. Raises `Refused` if the client must not have the reply."""
         peer, result = self.peer, reply.get("result")
         if result is None:
@@ -292,7 +292,7 @@ class Conversation:
             raise Refused(FAILED, f"the tools of the MCP server `{self.peer.name}` are not taken: {error}") from None
         return following
 
-    def _end(self, call: Call | None, ending: Ending) -> None:
+    def _end(self, call: DecidedCall | None, ending: Ending) -> None:
         try:
             if call:
                 self.peer.calls.end(call, ending)

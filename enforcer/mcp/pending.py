@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from enforcer.decision.calls import Call
+from enforcer.decision.calls import DecidedCall
 from enforcer.mcp.frames import LIST, LISTEN, Id, is_id
 
 _AFTER_RUBBISH_SECONDS, _FOR_A_PERSON_SECONDS = 5, 3600
@@ -22,7 +22,7 @@ class Sent(Struct):
 
     id: Id
     method: str
-    call: Call | None
+    call: DecidedCall | None
     cursor: object
     progress_token: Id | None
     heard_at: float
@@ -58,7 +58,7 @@ class Pending:
     def is_full(self) -> bool:
         return len(self._sent) >= _MAX_WAITING or len(self.taken) >= _MAX_TAKEN
 
-    def add(self, id_: Id, method: str, params: dict[str, Any], call: Call | None) -> None:
+    def add(self, id_: Id, method: str, params: dict[str, Any], call: DecidedCall | None) -> None:
         token = meta.get("progressToken") if isinstance(meta := params.get("_meta"), dict) else None
         cursor = params.get("cursor") if method == LIST else None
         sent = Sent(id_, method, call, cursor, token if is_id(token) else None, time.monotonic())

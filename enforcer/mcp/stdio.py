@@ -8,7 +8,7 @@ from functools import partial
 from io import FileIO
 
 from enforcer.decision.event_loop import awaited
-from enforcer.decision.holds import Steps, begin
+from enforcer.decision.holds import Resumable, begin
 from enforcer.mcp import frames
 from enforcer.mcp.conversation import Conversation
 from enforcer.mcp.frames import FAILED, INVALID, MAX_CLIENT_BYTES, MAX_SERVER_BYTES, Message, Refused, error_frame
@@ -59,7 +59,7 @@ class _Relay:
         else:
             step()
 
-    def _send(self, message: Message) -> Steps[None]:
+    def _send(self, message: Message) -> Resumable[None]:
         if self.server.is_full or self.server.transport.is_closing():
             name, id_ = self._conversation.peer.name, message.get("id") if "method" in message else None
             raise Refused(FAILED, f"the MCP server `{name}` has ended, or is not reading", id_)
@@ -68,11 +68,11 @@ class _Relay:
     def _forward(self, message: Message) -> None:
         self._follow(self._forwarding(message))
 
-    def _follow(self, steps: Steps[None]) -> None:
+    def _follow(self, steps: Resumable[None]) -> None:
         if waiting := begin(steps):
             self._start(awaited(waiting))
 
-    def _forwarding(self, message: Message) -> Steps[None]:
+    def _forwarding(self, message: Message) -> Resumable[None]:
         try:
             yield from self._send(message)
         except Refused as refusal:
@@ -120,7 +120,7 @@ class _Relay:
             # In JSON it is only a space, but some clients would end the line there, and read a message that is within.
             self._follow(self._passing(line.replace(b"\r", b" ").rstrip()))
 
-    def _passing(self, line: bytes) -> Steps[None]:
+    def _passing(self, line: bytes) -> Resumable[None]:
         if data := (yield from self._conversation.from_server(line)):
             self._durably(partial(self.client.write, data))
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, NoReturn, Protocol
 from msgspec import Struct
 
 from enforcer.ipc.link import Lost
-from enforcer.ipc.messages import Answer, Decide, Refuse, Report, Step
+from enforcer.ipc.messages import Answer, Decide, Refuse, Report, SandboxRequest
 from enforcer.sandbox import git_settings
 from enforcer.sandbox.commands import channel_of
 from enforcer.sandbox.facts import Facts
@@ -92,16 +92,16 @@ class Judge:
             inputs["tool"] = self._tool
         return inputs
 
-    def _step(self, caller: Caller, operation: Operation, path: str, facts: dict[str, Any]) -> Step:
+    def _step(self, caller: Caller, operation: Operation, path: str, facts: dict[str, Any]) -> SandboxRequest:
         inputs = self.located("path", path)
         inputs["operation"], inputs["program_path"] = operation.name, spelt(caller.program(), self._home)
         inputs |= facts
         if ".git" in path and operation.action != "fs:read" and (part := self._git.part(operation, path)):
             inputs["git_part"] = part
         output = {"result": operation.result} if operation.result else None
-        return Step(operation.action, inputs, output, operation.is_admitted or "real_path" in facts)
+        return SandboxRequest(operation.action, inputs, output, operation.is_admitted or "real_path" in facts)
 
-    def steps(self, caller: Caller, accesses: Iterable[Access]) -> list[Step]:
+    def steps(self, caller: Caller, accesses: Iterable[Access]) -> list[SandboxRequest]:
         """The requests for those accesses that need a decision.
 
         A file's other names come first, so that a budget has not yet counted the deed when they are judged.
@@ -148,10 +148,10 @@ class Judge:
                 caller, operation, path, why if layout.allows(path, CHANGE) else layout.zone(path).why_unchanged
             )
 
-    def refuse_step(self, step: Step, channel: Channel, why: str) -> NoReturn:
+    def refuse_step(self, step: SandboxRequest, channel: Channel, why: str) -> NoReturn:
         raise _denial(step, self._link.send(Refuse(step, channel, why)))
 
-    def ask(self, steps: list[Step], channel: Channel, done: bool) -> int:
+    def ask(self, steps: list[SandboxRequest], channel: Channel, done: bool) -> int:
         """Returns a ticket to report the outcome with, unless it is `done` already."""
         answer = self._waits.send(Decide(steps, channel, self._tool is not None, done))
         if not answer.allowed:
@@ -169,7 +169,7 @@ class Judge:
         if not answer.allowed:  # Later verdicts would rest on a history with a hole in it.
             raise Lost(answer.error)
 
-    def settle(self, caller: Caller, steps: list[Step]) -> None:
+    def settle(self, caller: Caller, steps: list[SandboxRequest]) -> None:
         """Ask, and record the outcomes in the same round trip. For what takes effect only once the caller is told."""
         if steps:
             self.ask(steps, channel_of(caller.program()), True)
@@ -227,7 +227,7 @@ class Judge:
         return described
 
 
-def _denial(step: Step, answer: Answer) -> Denied:
+def _denial(step: SandboxRequest, answer: Answer) -> Denied:
     what = target(ACTION_TYPE, step.action, step.input)
     return Denied(
         step.action, what, answer.rules, answer.reason or f"denied because there is no verdict: {answer.error}"

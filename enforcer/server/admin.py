@@ -1,4 +1,4 @@
-"""Carries out the `orders` of operators and approvers. Its socket is not the one on which agents ask."""
+"""The admin API, for operators and approvers. Its socket is not the one on which agents ask."""
 
 import asyncio
 import time
@@ -70,14 +70,16 @@ class AdminApi:
             session: denials.suspension(session, one.by, one.note) for session, one in recorder.suspensions.items()
         }
 
-    async def receive(self, body: bytes, kind: object = admin_requests.Order) -> Reply:
+    async def receive(self, body: bytes, kind: object = admin_requests.AdminRequest) -> Reply:
         try:
-            order = msgspec.json.decode(body, type=kind)
+            request = msgspec.json.decode(body, type=kind)
             require_unique_keys(body)
         except (ValueError, RecursionError) as error:
             return failure(400, f"this is not valid: {decode_error(error, self._mask)}")
         try:
-            result = await self._prune(order) if isinstance(order, admin_requests.Prune) else self._carry_out(order)
+            result = (
+                await self._prune(request) if isinstance(request, admin_requests.Prune) else self._carry_out(request)
+            )
             await self._service.sync()
             return 200, msgspec.json.encode(result) + b"\n"
         except _Refused as refusal:
@@ -87,16 +89,16 @@ class AdminApi:
         except Exception as error:
             return self._service.broken(error)
 
-    def _carry_out(self, order: object) -> object:
+    def _carry_out(self, request: object) -> object:
         holds = self._holds
         holds.tick()  # No answer is taken past a request's time.
-        match order:
+        match request:
             case admin_requests.Approve():
-                return self._answer(order)
+                return self._answer(request)
             case admin_requests.Resume():
-                return self._resume(order)
+                return self._resume(request)
             case admin_requests.Suspend():
-                return self._suspend(order)
+                return self._suspend(request)
             case admin_requests.Approvals():
                 return admin_requests.Listing([*map(_shown, holds.waiting.values())])
         agents = [
@@ -106,8 +108,8 @@ class AdminApi:
         waiting = Counter(hold.session for hold in holds.waiting.values())
         return admin_requests.State(sorted(agents, key=lambda agent: agent.started), [*holds.point.suspended], waiting)
 
-    def _answer(self, order: admin_requests.Approve) -> admin_requests.Answered:
-        holds, id_, is_no = self._holds, order.request_id, isinstance(order, admin_requests.Deny)
+    def _answer(self, request: admin_requests.Approve) -> admin_requests.Answered:
+        holds, id_, is_no = self._holds, request.request_id, isinstance(request, admin_requests.Deny)
         hold = next((one for one in holds.waiting.values() if _is_among(id_, one.latest.request_id, *one.stale)), None)
         if hold is None:
             raise _Refused(404, f"no request `{shorten(id_, 80)}` is waiting; it may have been answered, or given up")
@@ -117,16 +119,16 @@ class AdminApi:
             raise _Refused(409, f"the request `{id_}` has been decided again, and now waits as {now}; look at that")
         if not (hold.asks or is_no):
             raise _Refused(409, f"the request `{id_}` waits for a rule to lapse, which no yes can lift")
-        approver, note = self._mask(order.approver.strip()), self._logged(order.note)
+        approver, note = self._mask(request.approver.strip()), self._logged(request.note)
         about = {"approver": approver, "note": note, "rules": [rule.id for rule in hold.rules]}
         self._service.note(controls.DECLINE if is_no else controls.APPROVE, hold.session, hold.id, about)
         decision = holds.decline(hold, approver, note) if is_no else holds.approve(hold, approver)
         return admin_requests.Answered(decision.verdict, isinstance(decision, Held), decision.rules, decision.reason)
 
-    def _suspend(self, order: admin_requests.Suspend) -> admin_requests.Done:
+    def _suspend(self, request: admin_requests.Suspend) -> admin_requests.Done:
         """It takes effect even if it cannot be recorded."""
-        holds, point, by, note = self._holds, self._holds.point, self._mask(order.by), self._logged(order.note)
-        session = None if order.session is None else self._mask(order.session)
+        holds, point, by, note = self._holds, self._holds.point, self._mask(request.by), self._logged(request.note)
+        session = None if request.session is None else self._mask(request.session)
         point.suspended[session] = why = denials.suspension(session, by, note)
         try:
             self._service.note(controls.SUSPEND, session, session, {"by": by, "note": note})
@@ -139,23 +141,23 @@ class AdminApi:
                 cut()
         return admin_requests.Done(why)
 
-    def _resume(self, order: admin_requests.Resume) -> admin_requests.Done:
-        suspended, session = self._holds.point.suspended, order.session
+    def _resume(self, request: admin_requests.Resume) -> admin_requests.Done:
+        suspended, session = self._holds.point.suspended, request.session
         controls.require_suspended(suspended, session)
         self._service.note(
-            controls.RESUME, session, session, {"by": self._mask(order.by), "note": self._logged(order.note)}
+            controls.RESUME, session, session, {"by": self._mask(request.by), "note": self._logged(request.note)}
         )
         for ended in [*suspended] if session is None else [session]:
             del suspended[ended]
         return admin_requests.Done("resumed")
 
-    async def _prune(self, order: admin_requests.Prune) -> admin_requests.Done:
+    async def _prune(self, request: admin_requests.Prune) -> admin_requests.Done:
         """Decisions go on meanwhile, into the journal."""
         from traces import retention
 
         async with self._pruning:
             state = self._recorder.state
-            cut = await in_thread(lambda: retention.planned(state, order.before, order.force))
+            cut = await in_thread(lambda: retention.planned(state, request.before, request.force))
             if cut.removed:
                 self._recorder.journal.end_file()
                 self._service.note(controls.PRUNE, None, None, msgspec.to_builtins(cut))

@@ -27,7 +27,7 @@ _BODIES: dict[str, tuple[Decode, str]] = {
     "/v1/tool": (msgspec.json.Decoder(ToolCall).decode, "a tool call"),
     "/v1/tool_outcome": (msgspec.json.Decoder(ToolOutcome).decode, "a tool call's outcome"),
 }
-_ORDERS = {
+_ADMIN_ROUTES = {
     f"/v1/{kind.__name__.lower()}": kind
     for kind in (
         admin_requests.Approvals,
@@ -38,7 +38,7 @@ _ORDERS = {
         admin_requests.Resume,
     )
 }
-_METHODS = dict.fromkeys((*_BODIES, *_ORDERS), "POST") | dict.fromkeys(
+_METHODS = dict.fromkeys((*_BODIES, *_ADMIN_ROUTES), "POST") | dict.fromkeys(
     ("/healthz", "/v1/approvals", "/v1/status"), "GET"
 )
 _BODY_SECONDS = 60
@@ -108,10 +108,10 @@ async def listen(service: Service, admin: AdminApi, host: str, port: int, tokens
             return _response(failure(405, f"this route takes {method}"), {"Allow": method})
         if request.path == "/healthz":
             return _response(service.health())
-        order = _ORDERS.get(request.path)
+        admin_request = _ADMIN_ROUTES.get(request.path)
         token, variable, file = (
             (tokens.approver, APPROVER_TOKEN_VARIABLE, APPROVER_TOKEN)
-            if order
+            if admin_request
             else (tokens.agent, TOKEN_VARIABLE, TOKEN)
         )
         scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
@@ -132,8 +132,8 @@ async def listen(service: Service, admin: AdminApi, host: str, port: int, tokens
             return _response(failure(400, f"the body could not be read ({type(error).__name__})"))
         if isinstance(body, tuple):
             return _response(body)
-        if order:
-            return _response(await admin.receive(body if method == "POST" else b"{}", order))
+        if admin_request:
+            return _response(await admin.receive(body if method == "POST" else b"{}", admin_request))
         answer = service.receive(body, *_BODIES[request.path])
         return _response(answer) if isinstance(answer, tuple) else await _when_ready(request, answer)
 

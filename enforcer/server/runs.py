@@ -12,7 +12,7 @@ import msgspec
 from enforcer.base.own_code import own_code
 from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials
-from enforcer.decision.holds import Holds, Steps, Waiting, begin
+from enforcer.decision.holds import Holds, Resumable, Waiting, begin
 from enforcer.decision.point import Lease, Open
 from enforcer.decision.policy import Policy
 from enforcer.ipc import messages
@@ -25,7 +25,7 @@ from enforcer.ipc.messages import (
     Refuse,
     Released,
     Report,
-    Step,
+    SandboxRequest,
     Trust,
     Withdraw,
 )
@@ -134,7 +134,7 @@ class Run:
         self._released: dict[int, _Allowed] = {}
         """The latest, for a `Recheck`."""
         self._pushing: set[asyncio.Task[None]] = set()
-        self._tickets: dict[int, list[tuple[Open, Step]]] = {}
+        self._tickets: dict[int, list[tuple[Open, SandboxRequest]]] = {}
         self._gateways = runs.gateways
         self._last_ticket = 0
         self._cut_off = False
@@ -194,7 +194,7 @@ class Run:
                 with suppress(OutcomeError):
                     self._end([(found, step)], _CUT_OFF.get(step.action.partition(":")[0]), None)
 
-    def _request(self, step: Step, channel: Channel, may_hold_secret: bool) -> Request:
+    def _request(self, step: SandboxRequest, channel: Channel, may_hold_secret: bool) -> Request:
         inputs = self._logged(step.input, "input") if may_hold_secret else step.input
         return Request(step.action, inputs, session=self.session, channel=channel)
 
@@ -228,14 +228,14 @@ class Run:
             answer = messages.Answer(error=self._masker.text(str(error)))
         self._push(_encode(Released(number, answer)) + b"\n")
 
-    def _ask(self, ask: Decide, line: bytes, reviewed: _Allowed) -> Steps[messages.Answer]:
+    def _ask(self, ask: Decide, line: bytes, reviewed: _Allowed) -> Resumable[messages.Answer]:
         point, detail = self._point, ""
         may_hold_secret = may_hold_well_known(line) or self._masker.may_be_in(line)
         earlier, waited = (reviewed, None) if len(ask.steps) > 1 else (None, reviewed)
         if waited is None and point.may_hold:
             steps = (f"{step.action} {target(ACTION_TYPE, step.action, step.input)}" for step in ask.steps)
             detail = self._logged(f"It is one of: {', '.join(steps)}")
-        allowed: list[tuple[Open, Step]] = []
+        allowed: list[tuple[Open, SandboxRequest]] = []
         for index, step in enumerate(ask.steps):
             request = self._request(step, ask.channel, may_hold_secret)
             if len(line) > MAX_REQUEST_BYTES:
@@ -254,7 +254,9 @@ class Run:
         self._tickets[self._last_ticket] = allowed
         return messages.Answer(True, self._last_ticket)
 
-    def _end(self, allowed: list[tuple[Open, Step]], output: dict[str, Any] | None, error: str | None) -> None:
+    def _end(
+        self, allowed: list[tuple[Open, SandboxRequest]], output: dict[str, Any] | None, error: str | None
+    ) -> None:
         for found, step in allowed:
             self._point.end(found, Outcome("", None if error else output or step.output, error), self._point.stamp())
 

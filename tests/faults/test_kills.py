@@ -13,7 +13,7 @@ import pytest
 
 from enforcer import Client
 from enforcer.ipc import admin_requests
-from enforcer.ipc.admin_client import give
+from enforcer.ipc.admin_client import send
 from ingest.errors import StateError
 from ingest.log import journal
 from ingest.log.drain import drain
@@ -144,7 +144,7 @@ def test_sigterm_ends_a_rebuild_a_reload_and_a_prune_and_the_log_is_whole(serve,
 
         server = serve(PERMIT_ALL)
         with ThreadPoolExecutor() as pool, suppress(StateError):
-            pruning = pool.submit(give, state, admin_requests.Prune(early + turn, True), admin_requests.Done)
+            pruning = pool.submit(send, state, admin_requests.Prune(early + turn, True), admin_requests.Done)
             caught(lambda: pruning.done() or any(path.is_dir() for path in state.iterdir()))  # noqa: B023
             stop(server)
             pruning.result()

@@ -1,13 +1,13 @@
 """An approver at `serve`'s desk socket."""
 
 from enforcer.ipc import admin_requests
-from enforcer.ipc.admin_client import NotServing, give
+from enforcer.ipc.admin_client import NotServing, send
 from tests.helpers.support import eventually
 
 
 def waiting(state):
     try:
-        return give(state, admin_requests.Approvals(), admin_requests.Listing).waiting
+        return send(state, admin_requests.Approvals(), admin_requests.Listing).waiting
     except NotServing:
         return []
 
@@ -17,7 +17,7 @@ def awaited(state, count=1):
 
 
 def answer(state, request, yes=True, note=""):
-    return give(
+    return send(
         state,
         (admin_requests.Approve if yes else admin_requests.Deny)(request.request_id, "operator", note),
         admin_requests.Answered,

@@ -6,14 +6,14 @@ from pathlib import Path
 from enforcer.base.failures import reported
 from enforcer.config.location import locate
 from enforcer.ipc import admin_requests
-from enforcer.ipc.admin_client import give, user_name
+from enforcer.ipc.admin_client import send, user_name
 from ingest.errors import InputError
 from ingest.text import printable
 
 
 def answer(state: Path, request: admin_requests.Approve) -> bool:
     """Returns whether it went as the approver meant."""
-    ended, number = give(state, request, admin_requests.Answered), request.request_id.partition("-")[0]
+    ended, number = send(state, request, admin_requests.Answered), request.request_id.partition("-")[0]
     if isinstance(request, admin_requests.Deny) or ended.verdict == "allow":
         print(f"request {number} is {'allowed' if ended.verdict == 'allow' else 'denied'}", flush=True)
         return True

@@ -15,7 +15,7 @@ import msgspec
 from enforcer.base.logging import say
 from enforcer.cli.approvals.answers import answer
 from enforcer.ipc import admin_requests
-from enforcer.ipc.admin_client import NotServing, give
+from enforcer.ipc.admin_client import NotServing, send
 from ingest.errors import InputError
 from ingest.text import printable, shorten
 from ingest.times import duration_text
@@ -43,7 +43,7 @@ def _show(request: admin_requests.WaitingRequest) -> None:
 
 def _waiting(state: Path) -> list[admin_requests.WaitingRequest]:
     with suppress(NotServing):
-        return give(state, admin_requests.Approvals(), admin_requests.Listing).waiting
+        return send(state, admin_requests.Approvals(), admin_requests.Listing).waiting
     return []
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from enforcer.ipc import admin_requests
-from enforcer.ipc.admin_client import NotServing, give
+from enforcer.ipc.admin_client import NotServing, send
 from ingest.event import SECOND
 from ingest.text import printable, shorten
 from ingest.times import duration_text
@@ -18,7 +18,7 @@ from traces.standing import RECENT_SECONDS, Session, Use, standing
 
 def _gathered(state: Path) -> dict[str, Any]:
     try:
-        live, is_serving = give(state, admin_requests.Status(), admin_requests.State), True
+        live, is_serving = send(state, admin_requests.Status(), admin_requests.State), True
     except NotServing:
         live, is_serving = admin_requests.State([], [], {}), False
     agents = {agent.session: agent for agent in live.agents}

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
-from enforcer.ipc.messages import Step
+from enforcer.ipc.messages import SandboxRequest
 from enforcer.sandbox import commands
 from enforcer.sandbox.brokered.arrangement import Arrangement
 from enforcer.sandbox.brokered.interpreters.messages import Begin
@@ -128,7 +128,7 @@ class Starts:
             return start, [], []
         return start, self._chain(start, head), []
 
-    def _request(self, start: Start, paths: list[str]) -> tuple[Step, Channel]:
+    def _request(self, start: Start, paths: list[str]) -> tuple[SandboxRequest, Channel]:
         is_utility = start.inside in UTILITIES and not start.script
         if start.tool and start.tool.timeout:  # A server starts as its table says.
             start.argv = self._arrangement.arguments(start.tool)
@@ -141,7 +141,9 @@ class Starts:
         if stores and not is_utility:
             inputs["credential_reads"] = stores
         is_python = start.inside in PYTHONS or commands.channel_of((paths or [start.path])[-1]) == "python"
-        return Step("shell:exec" if is_utility else "shell:spawn", inputs, {}), "python" if is_python else "shell"
+        return SandboxRequest(
+            "shell:exec" if is_utility else "shell:spawn", inputs, {}
+        ), "python" if is_python else "shell"
 
     def begin(self, begin: Begin, caller: Start | None) -> Start:
         (start, paths, tools), judge = self._resolved(begin), self._judge

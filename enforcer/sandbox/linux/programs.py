@@ -8,7 +8,7 @@ import time
 
 from msgspec import Struct
 
-from enforcer.ipc.messages import Step
+from enforcer.ipc.messages import SandboxRequest
 from enforcer.sandbox import commands
 from enforcer.sandbox.judge import Denied
 from enforcer.sandbox.linux.call import SystemCall
@@ -96,7 +96,7 @@ def _tools(call: SystemCall, path: str) -> list[Spec]:
 
 def _request(
     call: SystemCall, start: Start, files: list[Found], executed: str, tools: list[Spec]
-) -> tuple[Step, Channel]:
+) -> tuple[SandboxRequest, Channel]:
     sandbox, path = call.sandbox, files[0].path
     action, inputs = commands.describe(executed, path, start.argv, start.directory, bool(tools))
     inputs |= sandbox.judge.located("program_path", path)
@@ -104,7 +104,7 @@ def _request(
         inputs["interpreter"] = spelt(files[-1].path, sandbox.plan.home)
     if action == "shell:spawn" and (stores := (start.tool or sandbox.spec).credential_reads):
         inputs["credential_reads"] = stores
-    return Step(action, inputs, {}), "python" if commands.channel_of(files[-1].path) == "python" else "shell"
+    return SandboxRequest(action, inputs, {}), "python" if commands.channel_of(files[-1].path) == "python" else "shell"
 
 
 def _decide(call: SystemCall, start: Start, files: list[Found], executed: str) -> None:

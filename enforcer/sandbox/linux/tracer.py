@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from enforcer.ipc.messages import Step
+from enforcer.ipc.messages import SandboxRequest
 from enforcer.sandbox.judge import Denied
 from enforcer.sandbox.linux import machine
 from enforcer.sandbox.linux.call import Sandbox
@@ -45,7 +45,7 @@ class Start(Struct):
     loader: str | None
     expected: list[str]
     """`argv` as `binary` gets it, which for a script is after the interpreter's own."""
-    request: tuple[Step, Channel] | None = None
+    request: tuple[SandboxRequest, Channel] | None = None
     ticket: int = 0
     tool: Spec | None = None
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from enforcer import Engine, OutcomeError, PolicyError
+from enforcer import Client, EnforcerError, Engine, OutcomeError, PolicyError, connect, query
 from tests.helpers.serving import BUDGET, TAINT, replayed_and_recorded
 from tests.helpers.support import SCHEMA, post, read, run, spelt_out
 
@@ -208,3 +208,28 @@ def test_regex_matching_is_built_in_and_does_not_backtrack(engine):
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda: Engine("", engine="other"),
+        lambda: Engine("").decide("fs:read", time=-1e12),
+        lambda: Engine("").decide("fs:read", time=float("nan")),
+        lambda: Engine("").outcome("1", time=float("inf")),
+        lambda: Client(url="ftp://127.0.0.1"),
+        lambda: Client(url="http://[::1"),
+    ],
+)
+def test_a_bad_argument_is_an_enforcer_error_and_a_value_error(misuse):
+    with pytest.raises(EnforcerError) as raised:
+        misuse()
+    assert isinstance(raised.value, ValueError)
+
+
+@pytest.mark.parametrize("opening", [Engine, connect, lambda place: query("SELECT 1", place)])
+@pytest.mark.parametrize("name", ["absent", "loop", "x" * 300, "a\0b"], ids=["absent", "loop", "long", "nul"])
+def test_a_path_that_cannot_be_opened_is_an_enforcer_error(tmp_path, opening, name):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(EnforcerError):
+        opening(tmp_path / name)
