@@ -1,19 +1,12 @@
-"""`enforcer run`: an agent in a sandbox, with its file accesses and its programs decided by `serve`.
+"""The sandbox in which `enforcer run` starts an agent, and the enforcement point for its files and programs.
 
-What a sandbox is, on any platform:
+A `plan` says what each sandbox holds. Inside, an *operation* is something that a process wants done, such as a rename.
+It comes to some *accesses*, each of a real path. The *judge* lets those pass that a grant covers, refuses those that no
+policy may allow, and has `serve` decide the rest, together with the *facts* that the run knows of each file. Only then
+is the operation carried out, outside the sandbox, on the very object that was judged.
 
-- `layout` says what may be done at each path: freely, by a decision, or not at all.
-- `plan` makes the agent's and each tool's from a config, with `grants`, `installations` and `places`.
-- `aliases` says which start is a tool's or an MCP server's.
+*Mediation* is how operations reach the judge. In kernel mediation (`linux`), each system call is intercepted. In
+`brokered` mediation, every sandbox has fixed rights, and the agent's shell and Python are interpreters that ask.
 
-What happens in one:
-
-- `judge` turns `operations` on files, and `commands`, into requests, and asks over its link to `serve`. It adds the
-  `facts` that the run knows of a file, its names through links, and the keys that a change to `git_settings` touches.
-- `notices` tells the agent and the operator what was denied, and `disclosure` what is granted, with any `misspellings`.
-- `accesses` says what a rename or a link needs. `services` and `brokers` connect it to the gateway and to MCP servers.
-- `running` puts these together.
-
-In kernel mediation, `linux/` builds the sandbox and intercepts the system calls. In `brokered/` mediation, each sandbox
-is `static`, from `linux/` or `macos/`, and the `interpreters/` ask instead.
+This package speaks to `serve` only through `ipc`, and holds no policy logic.
 """

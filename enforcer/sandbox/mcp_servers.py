@@ -6,9 +6,9 @@ from functools import partial
 
 from enforcer.ipc.link import Link
 from enforcer.ipc.mcp_handover import Brokered
+from enforcer.sandbox.listeners import Reports
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan.planner import Spec
-from enforcer.sandbox.services import Reports
 
 
 class Brokers:

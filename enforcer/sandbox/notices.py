@@ -92,7 +92,7 @@ class Notices:
     def summarise(self, session: str) -> None:
         lines = [f"{self.total:,} request{' was' if self.total == 1 else 's were'} denied in session {session}:"]
         for (action, rules), group in sorted(self._groups.items(), key=lambda pair: -pair[1].count):
-            examples = group.examples[:_EXAMPLES] + ["..."] * (len(group.examples) > _EXAMPLES)
+            examples = group.examples[:_EXAMPLES] + (["..."] if len(group.examples) > _EXAMPLES else [])
             lines.append(printable(f"{group.count:>6,}  {action} [{rules}]  {', '.join(examples)}"))
         if self.total:
             say("\n".join(lines))

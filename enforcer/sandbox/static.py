@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from enforcer.sandbox.listeners import Ports
 from enforcer.sandbox.plan.layout import READ, RUN, Layout
 
 
@@ -14,7 +15,7 @@ class Static(Struct, frozen=True):
     links: dict[str, str]
     starts_anything: bool
     """Whether whatever can be read can also be started."""
-    ports: Sequence[int]
+    ports: Ports
     """Those of the loopback that it can reach."""
     socket: str | None = None
     """The one through which it can ask for a shell."""
@@ -53,8 +54,8 @@ class Platform(Protocol):
     """How many of its own it keeps for each sandbox."""
 
     @property
-    def ports(self) -> Sequence[int]:
-        """For telemetry, the gateway and tool calls."""
+    def ports(self) -> Ports:
+        """Where each listener is."""
 
     def check(self, sandbox: Static) -> None:
         """Raises `InputError` if it cannot be built as it is described."""

@@ -2,7 +2,7 @@
 
     agent --`alias`--> worker (`interpreters`) --messages--> `broker`, in `run` --> `serve`
 
-Each of the agent, the worker and every host program is in a static sandbox that `arrangement` describes. The worker can
-open no governed file. It asks the broker, where `files` finds the object in the `tree`, has it judged, and acts on it,
-and `starts` does the same for commands. `probe` first sees that a sandbox really denies, and `printing` shows them.
+The agent, the worker and every host program are each in a *static* sandbox, whose rights are fixed when it starts. The
+agent's `bash` and `python` are *aliases*, which pass the call on to the worker. The worker can open no governed file,
+so it asks the *broker*, which finds the object, has it judged, and acts on it.
 """

@@ -11,6 +11,7 @@ from enforcer.base.paths import INSIDE_VARIABLE
 from enforcer.config import variables
 from enforcer.sandbox.brokered.alias import SOCKET
 from enforcer.sandbox.brokered.interpreters.names import ALIASES, SHELLS
+from enforcer.sandbox.listeners import Ports, reachable
 from enforcer.sandbox.macos.profile import canonical
 from enforcer.sandbox.plan import places
 from enforcer.sandbox.plan.installations import chain
@@ -38,7 +39,7 @@ def _python(trees: Iterable[str]) -> list[Entry]:
 
 
 class Arrangement:
-    def __init__(self, plan: Plan, folder: str, platform: str, ports: Sequence[int], token: str) -> None:
+    def __init__(self, plan: Plan, folder: str, platform: str, ports: Ports, token: str) -> None:
         self._plan, self._platform, self._ports, self._token = plan, platform, ports, token
         self._spelling: Callable[[str], str] = canonical if platform == "macos" else str
         self.aliases, self.own, self.scratch = (f"{folder}/{name}" for name in ("bin", "own", "tmp"))
@@ -72,8 +73,9 @@ class Arrangement:
 
     def with_ports(self, text: str) -> str:
         """The gateway's needs a token, since on macOS any process of the machine can reach it."""
-        text = text.replace(f"//127.0.0.1:{variables.TELEMETRY_PORT}", f"//127.0.0.1:{self._ports[0]}")
-        return text.replace(f"//127.0.0.1:{variables.GATEWAY_PORT}", f"//run:{self._token}@127.0.0.1:{self._ports[1]}")
+        text = text.replace(f"//127.0.0.1:{variables.TELEMETRY_PORT}", f"//127.0.0.1:{self._ports['telemetry']}")
+        gateway = f"//run:{self._token}@127.0.0.1:{self._ports['gateway']}"
+        return text.replace(f"//127.0.0.1:{variables.GATEWAY_PORT}", gateway)
 
     def environment(self, spec: Spec) -> dict[str, str]:
         ours = (*variables.GATEWAY, *variables.TELEMETRY, "NODE_OPTIONS")
@@ -83,7 +85,7 @@ class Arrangement:
             return env
         added = {
             "SHELL": f"{self.aliases}/bash",
-            INSIDE_VARIABLE: str(self._ports[2]),
+            INSIDE_VARIABLE: str(self._ports["tools"]),
             "ENFORCER_DENIALS": self.denials,
         }
         expanded = {name: value.replace(variables.SHELL, added["SHELL"]) for name, value in env.items()}
@@ -110,7 +112,7 @@ class Arrangement:
         self, entries: list[Entry], links: dict[str, str], is_program: bool, socket: str | None = None
     ) -> Static:
         links = {self._spelling(link): target for link, target in links.items()}
-        ports = self._ports if socket else self._ports[:2]
+        ports = reachable(self._ports, is_agent=bool(socket))
         return Static(self._layout(entries), links, is_program, ports, socket and self._spelling(socket))
 
     def governed(self) -> Layout:
@@ -121,7 +123,7 @@ class Arrangement:
         """It can start its command, that command's installation, its `exec` list and the aliases."""
         spec = self._plan.agent
         files = [] if self.agent_is_alias else chain(spec.program, spec.env["PATH"])
-        files += ["/usr/bin/env"] * (len(files) > 1)
+        files += ["/usr/bin/env"] if len(files) > 1 else []
         programs = [*map(os.path.realpath, files), *(e.path for e in spec.entries if e.kind == "installation")]
         entries = [*self._planned(spec), Entry(self.aliases, "own")]
         entries += [Entry(path, "exec") for path in (*programs, self.aliases)]

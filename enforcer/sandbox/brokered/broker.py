@@ -28,11 +28,11 @@ from enforcer.sandbox.brokered.probe import require_denials
 from enforcer.sandbox.brokered.starts import Start, Starts
 from enforcer.sandbox.brokered.tree import Tree
 from enforcer.sandbox.judge import Denied, Judge, Project
+from enforcer.sandbox.listeners import Listeners, Sockets
 from enforcer.sandbox.mcp_servers import Brokers
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan import places
 from enforcer.sandbox.plan.planner import Plan
-from enforcer.sandbox.services import Services
 from enforcer.sandbox.static import Command, Platform, Running
 from enforcer.sandbox.waits import Waits
 from ingest.errors import InputError, StateError
@@ -76,8 +76,8 @@ class Broker:
         with suppress(KeyError, ValueError):
             self._selector.unregister(descriptor)
 
-    def serve_on(self, listeners: list[socket.socket]) -> Callable[[], None]:
-        return Services(listeners, self._link, self._notices, self._watch, self._unwatch, self.token).close
+    def serve_on(self, sockets: Sockets) -> Callable[[], None]:
+        return Listeners(sockets, self._link, self._notices, self._watch, self._unwatch, self.token).close
 
     def run(self, platform: Platform, arrangement: Arrangement) -> int:
         """Returns the agent's status."""

@@ -6,20 +6,20 @@ import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from socket import socket
 
 from enforcer.ipc.link import Link
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.brokered.arrangement import Arrangement
 from enforcer.sandbox.brokered.broker import Broker
 from enforcer.sandbox.judge import Project
+from enforcer.sandbox.listeners import Sockets
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan import places
 from enforcer.sandbox.plan.planner import Plan
 from enforcer.sandbox.static import Platform
 
 
-def _platform(plan: Plan, serve_on: Callable[[list[socket]], Callable[[], None]]) -> Platform:
+def _platform(plan: Plan, serve_on: Callable[[Sockets], Callable[[], None]]) -> Platform:
     if places.PLATFORM == "macos":
         from enforcer.sandbox.macos.launch import MacOS
 

@@ -3,9 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from enforcer.base.paths import INSIDE_PORT
-from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
 from enforcer.sandbox.brokered.arrangement import Arrangement
+from enforcer.sandbox.listeners import USUAL_PORTS
 from enforcer.sandbox.macos.profile import canonical, profile
 from enforcer.sandbox.plan.layout import CHANGE, LIST, READ, RUN, WRITE
 from enforcer.sandbox.plan.planner import Plan
@@ -34,7 +33,7 @@ def _for_linux(sandbox: Static, directory: str) -> Iterator[str]:
 
 
 def profiles(plan: Plan, platform: str, only: str | None) -> Iterator[str]:
-    arrangement = Arrangement(plan, FOLDER, platform, (TELEMETRY_PORT, GATEWAY_PORT, INSIDE_PORT), "")
+    arrangement = Arrangement(plan, FOLDER, platform, USUAL_PORTS, "")
     every = arrangement.every()
     if only is not None and only not in every:
         raise InputError(f"there is no sandbox `{only}`{did_you_mean(only, every)}; there are {', '.join(every)}")

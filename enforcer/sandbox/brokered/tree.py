@@ -1,7 +1,8 @@
 """Finds what a path of the worker's leads to, and holds on to its directory. It needs nothing that only Linux has.
 
 The kernel never follows a link here. Each is read and followed by name, one step at a time from the root, so the path
-that is judged is the way that was really taken.
+that is judged is the way that was really taken. `linux.resolve` does the same inside a sandbox's own root, with calls
+that a Mac lacks, and `ingest.paths` holds nothing open, so neither can stand in for this.
 """
 
 import errno

@@ -17,10 +17,10 @@ from enforcer.sandbox.judge import Judge
 from enforcer.sandbox.linux import kernel
 from enforcer.sandbox.linux.bubblewrap import Namespaces
 from enforcer.sandbox.linux.kernel import AT_FDCWD, PATH_MAX, error, read_page
+from enforcer.sandbox.listeners import Listeners
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan.layout import Layout
 from enforcer.sandbox.plan.planner import Plan, Spec
-from enforcer.sandbox.services import Services
 
 if TYPE_CHECKING:
     from enforcer.sandbox.linux.drafts import Drafts
@@ -48,7 +48,8 @@ class Sandbox(Struct, eq=False):
     drafts: "Drafts"
     namespaces: Namespaces
     listener: int
-    services: Services
+    """The descriptor on which seccomp reports its calls."""
+    loopback: Listeners
     network: bytes
     """The cookie of its network namespace."""
     first: int

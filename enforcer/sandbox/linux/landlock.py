@@ -1,4 +1,4 @@
-"""Landlock, the floor: what a process could still do by itself if a call slipped past the supervisor."""
+"""Landlock, the backstop: what a process could still do by itself if a call slipped past the supervisor."""
 
 import os
 import stat

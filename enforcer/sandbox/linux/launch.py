@@ -9,7 +9,7 @@ import os
 import signal
 import socket
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -19,6 +19,7 @@ from enforcer.base.logging import say
 from enforcer.sandbox import bounds
 from enforcer.sandbox.linux import kernel, landlock, requirements, seccomp
 from enforcer.sandbox.linux.bubblewrap import Namespaces
+from enforcer.sandbox.listeners import Ports, Sockets
 from enforcer.sandbox.plan.layout import READ, RUN, Layout
 from enforcer.sandbox.static import Command
 from ingest.errors import StateError
@@ -29,9 +30,9 @@ _NOT_STARTED = 126
 
 class Launched(Struct, frozen=True):
     pid: int
-    listeners: list[int]
+    descriptors: list[int]
     """What `confine` returned."""
-    services: list[socket.socket]
+    sockets: Sockets
     gate: socket.socket
     """It execs once a byte is sent here."""
 
@@ -62,9 +63,9 @@ def supervised(layout: Layout, mediated: Iterable[str]) -> list[int]:
         raise StateError(f"{_NO_SECCOMP}{error.strerror}") from None
 
 
-def _become(command: Command, ports: Sequence[int], confine: Callable[[], list[int]], gate: socket.socket) -> NoReturn:
+def _become(command: Command, ports: Ports, confine: Callable[[], list[int]], gate: socket.socket) -> NoReturn:
     os.chdir(command.directory)
-    servers = [socket.create_server(("127.0.0.1", port), backlog=1024) for port in ports]
+    servers = [socket.create_server(("127.0.0.1", port), backlog=1024) for port in ports.values()]
     kernel.drop_capabilities(bounding_set_too=True)
     kernel.forbid_new_privileges()
     # Until this is sent, nobody could answer an open. `socket.send_fds` may import a module.
@@ -85,9 +86,7 @@ def _become(command: Command, ports: Sequence[int], confine: Callable[[], list[i
     os._exit(_NOT_STARTED)
 
 
-def launch(
-    namespaces: Namespaces, command: Command, ports: Sequence[int], confine: Callable[[], list[int]]
-) -> Launched:
+def launch(namespaces: Namespaces, command: Command, ports: Ports, confine: Callable[[], list[int]]) -> Launched:
     """The process becomes a child of this one, which must adopt orphans. `ports` get listeners on its loopback."""
     (gate, its_gate), (told, telling) = socket.socketpair(type=socket.SOCK_SEQPACKET), os.pipe()
     if not (between := os.fork()):
@@ -118,5 +117,5 @@ def launch(
         raise StateError(f"the sandbox cannot be entered, so nothing was started: {problem}")
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    servers = [socket.socket(fileno=found) for found in descriptors[: len(ports)]]
+    servers = {kind: socket.socket(fileno=found) for kind, found in zip(ports, descriptors, strict=False)}
     return Launched(int(pid_text), descriptors[len(ports) :], servers, gate)

@@ -31,7 +31,8 @@ _SPLICE_NONBLOCK = 2
 def _operations(flags: int, writing: Operation = OVERWRITE) -> list[Operation]:
     mode = flags & os.O_ACCMODE
     writes = mode != os.O_RDONLY or flags & os.O_TRUNC or writing is CREATE
-    return [OPEN] * (mode != os.O_WRONLY) + [writing] * bool(writes)
+    reading = [] if mode == os.O_WRONLY else [OPEN]
+    return [*reading, writing] if writes else reading
 
 
 def reopened(call: SystemCall, descriptor: int, flags: int) -> int:

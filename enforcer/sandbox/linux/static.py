@@ -4,12 +4,10 @@ import functools
 import operator
 import os
 from collections.abc import Callable, Iterator
-from socket import socket
 
-from enforcer.base.paths import INSIDE_PORT
-from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
 from enforcer.sandbox.linux import bubblewrap, kernel, landlock, mounts, requirements, seccomp, superuser
 from enforcer.sandbox.linux.launch import launch
+from enforcer.sandbox.listeners import USUAL_PORTS, Sockets
 from enforcer.sandbox.plan.layout import CHANGE, LIST, READ, RUN, WRITE
 from enforcer.sandbox.plan.planner import Plan
 from enforcer.sandbox.static import Command, Static
@@ -44,13 +42,13 @@ class Sandboxed:
 class Linux:
     """Each sandbox has a network of its own, and so listeners of its own, which it gives to `serve_on`."""
 
-    ports = (TELEMETRY_PORT, GATEWAY_PORT, INSIDE_PORT)
+    ports = USUAL_PORTS
     processes = bubblewrap.PROCESSES
 
     def check(self, sandbox: Static) -> None:
         mounts.require_fixed_links(sandbox)
 
-    def __init__(self, plan: Plan, serve_on: Callable[[list[socket]], Callable[[], None]]) -> None:
+    def __init__(self, plan: Plan, serve_on: Callable[[Sockets], Callable[[], None]]) -> None:
         self._bubblewrap, self._serve_on = requirements.check(plan.is_writable), serve_on
         kernel.adopt_orphans()
         superuser.limit_privileges(plan.writable)
@@ -72,7 +70,7 @@ class Linux:
             raise
         with launched.gate:
             launched.gate.send(b".")
-        return Sandboxed(launched.pid, namespaces, self._serve_on(launched.services))
+        return Sandboxed(launched.pid, namespaces, self._serve_on(launched.sockets))
 
     def close(self) -> None:
         """Each sandbox has closed its own listeners."""

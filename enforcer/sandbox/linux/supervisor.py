@@ -15,8 +15,6 @@ from contextlib import suppress
 from functools import partial
 
 from enforcer.base.logging import say
-from enforcer.base.paths import INSIDE_PORT
-from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
 from enforcer.ipc.link import Link, Lost
 from enforcer.sandbox.bounds import KILLED, SAMPLE_SECONDS, Bounds
 from enforcer.sandbox.judge import Denied, Judge, Project
@@ -28,10 +26,10 @@ from enforcer.sandbox.linux.launch import launch, supervised
 from enforcer.sandbox.linux.stand_in import StandIn
 from enforcer.sandbox.linux.terminal import Terminal
 from enforcer.sandbox.linux.tracer import ALWAYS_RESTART, NOT_STARTED, RESTART, Process, Start, Tracer
+from enforcer.sandbox.listeners import USUAL_PORTS, Listeners, reachable
 from enforcer.sandbox.mcp_servers import Brokers
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan.planner import Plan, Spec
-from enforcer.sandbox.services import Services
 from enforcer.sandbox.static import Command
 from enforcer.sandbox.waits import Held, Waits
 from ingest.errors import StateError
@@ -40,7 +38,6 @@ _RETRY_SECONDS = 0.005
 _ENDING_SIGNALS = sum(
     1 << n - 1 for n in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGALRM, signal.SIGTERM)
 )
-_PORTS = (TELEMETRY_PORT, GATEWAY_PORT, INSIDE_PORT)
 
 
 def _error_stream(call: SystemCall) -> int | None:
@@ -203,18 +200,27 @@ class Supervisor:
         namespaces = bubblewrap.Namespaces(self._bubblewrap, words)
         try:
             namespaces.verify(words)
-            launched = launch(
-                namespaces, command, _PORTS[: 2 if spec.tool else 3], partial(supervised, layout, HANDLERS)
-            )
+            ports = reachable(USUAL_PORTS, is_agent=not spec.tool)
+            launched = launch(namespaces, command, ports, partial(supervised, layout, HANDLERS))
         except BaseException:
             self._dispose(namespaces)
             raise
         judge = Judge(self._waits, layout, self._project, spec.tool)
-        network = launched.services[0].getsockopt(socket.SOL_SOCKET, kernel.SO_NETNS_COOKIE, 8)
-        services = Services(launched.services, self._link, self._notices, self._watch, self._unwatch)
-        parts = namespaces, launched.listeners[0], services, network, launched.pid
         sandbox = self._sandboxes[launched.pid] = Sandbox(
-            plan, spec, layout, judge, self._link, self._notices, self._bounds, self._tracer, self._drafts, *parts
+            plan=plan,
+            spec=spec,
+            layout=layout,
+            judge=judge,
+            link=self._link,
+            notices=self._notices,
+            bounds=self._bounds,
+            tracer=self._tracer,
+            drafts=self._drafts,
+            namespaces=namespaces,
+            listener=launched.descriptors[0],
+            loopback=Listeners(launched.sockets, self._link, self._notices, self._watch, self._unwatch),
+            network=launched.sockets["gateway"].getsockopt(socket.SOL_SOCKET, kernel.SO_NETNS_COOKIE, 8),
+            first=launched.pid,
         )
         with launched.gate:
             try:
@@ -298,7 +304,7 @@ class Supervisor:
             del self._waiting[call]
             call.close()
         self._unwatch(sandbox.listener)
-        sandbox.services.close()
+        sandbox.loopback.close()
         for descriptor in (sandbox.listener, *sandbox.sockets.values()):
             os.close(descriptor)
 

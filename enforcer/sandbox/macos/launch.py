@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from enforcer.sandbox import bounds
+from enforcer.sandbox.listeners import LISTENERS, Sockets
 from enforcer.sandbox.macos.profile import canonical, profile
 from enforcer.sandbox.static import Command, Static
 from ingest.errors import StateError
@@ -44,10 +45,10 @@ class MacOS:
 
     processes = 0
 
-    def __init__(self, home: str, serve_on: Callable[[list[socket.socket]], Callable[[], None]]) -> None:
-        listeners = [socket.create_server(("127.0.0.1", 0), backlog=128) for _ in range(3)]
-        self._home, self.ports = home, [listener.getsockname()[1] for listener in listeners]
-        self.close = serve_on(listeners)
+    def __init__(self, home: str, serve_on: Callable[[Sockets], Callable[[], None]]) -> None:
+        sockets = {kind: socket.create_server(("127.0.0.1", 0), backlog=128) for kind in LISTENERS}
+        self._home, self.ports = home, {kind: listener.getsockname()[1] for kind, listener in sockets.items()}
+        self.close = serve_on(sockets)
 
     def check(self, sandbox: Static) -> None:
         profile(sandbox, self._home, "/", [])
@@ -60,7 +61,7 @@ class MacOS:
         # The loader would heed these in `sandbox-exec` itself, before there is any sandbox.
         env = {name: value for name, value in command.env.items() if not name.startswith(("DYLD_", "LD_"))}
         # `sandbox-exec` would give a program its path for a first word.
-        naming = ["/bin/bash", "-pc", 'exec -a "$0" "$@"', command.argv[0]] * sandbox.starts_anything
+        naming = ["/bin/bash", "-pc", 'exec -a "$0" "$@"', command.argv[0]] if sandbox.starts_anything else []
         try:
             process = subprocess.Popen(
                 [SANDBOX_EXEC, "-p", text, *naming, command.program, *command.argv[1:]],

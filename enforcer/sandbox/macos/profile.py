@@ -72,7 +72,8 @@ def _at(sandbox: Static, path: str) -> Iterator[str]:
     allowed = [name for needed, names in _OPERATIONS.items() if rights & needed == needed for name in names]
     allowed += _SEEING * sandbox.layout.zone(path).is_seen
     # What the agent has written must not become code by being loaded as a library.
-    allowed += ["file-map-executable"] * bool(rights & RUN or (rights & READ and not rights & WRITE))
+    if rights & RUN or (rights & READ and not rights & WRITE):
+        allowed.append("file-map-executable")
     every = [*(name for names in _OPERATIONS.values() for name in names), *_SEEING, "file-map-executable"]
     yield from _rule("deny", [name for name in every if name not in allowed], tree)
     yield from _rule("allow", allowed, tree)
@@ -87,13 +88,13 @@ def profile(sandbox: Static, home: str, directory: str, streams: list[str]) -> s
     # Whether a file exists is asked before firmlinks are resolved, and is allowed unless it is denied. Host programs
     # look for their settings in the home, and must find that they have none.
     homes = (f"(subpath {_string(prefix + home)})" for prefix in ("", _FIRMLINKS))
-    lines = [_HEAD, *_rule("deny", ["file-test-existence"] * (not sandbox.starts_anything), *homes)]
+    lines = [_HEAD, *_rule("deny", [] if sandbox.starts_anything else ["file-test-existence"], *homes)]
     lines += (line for path in paths for line in _at(sandbox, path))
     ends = [*sandbox.links, directory, *streams]
     ways = sorted({*ends, *(above for path in (*seen, *ends) for above in ancestors(path))})
     lines += _rule("allow", _SEEING, *(f"(literal {_string(path)})" for path in ways))
     pinned = (path for path in sorted(layout.pinned) if sandbox.rights(path) & CHANGE)
     lines += _rule("deny", _NAMING, *(f"(literal {_string(path)})" for path in pinned))
-    peers = [f'(remote tcp "localhost:{port:d}")' for port in sandbox.ports]
+    peers = [f'(remote tcp "localhost:{port:d}")' for port in sandbox.ports.values()]
     lines += _rule("allow", ["network-outbound"], *peers, *(f"(path {_string(s)})" for s in [sandbox.socket] if s))
     return "\n".join([*lines, _TAIL])

@@ -113,7 +113,7 @@ class _Counted:
             raise
 
 
-class Machine:
+class Bashkit:
     def __init__(self, call: Invocation, is_shell: bool, others: Iterable[str] = ()) -> None:
         """`others` are the commands that it can start."""
         self._call, self._view = call, _ShellsView(call) if is_shell else View(call.files)

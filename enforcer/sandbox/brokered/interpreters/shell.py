@@ -8,7 +8,7 @@ from contextlib import suppress
 from bashkit import BashError
 
 from enforcer.sandbox.brokered.interpreters.call import NOT_FOUND, NOT_STARTED, USAGE, Invocation
-from enforcer.sandbox.brokered.interpreters.machine import INPUT, Machine, as_function, builtins
+from enforcer.sandbox.brokered.interpreters.machine import INPUT, Bashkit, as_function, builtins
 from enforcer.sandbox.brokered.interpreters.names import INSIDE
 from enforcer.sandbox.brokered.interpreters.pipes import holding
 
@@ -66,7 +66,7 @@ def _programs(call: Invocation, commands: Commands) -> list[str]:
     return [name for name in names if "/" in name or any(call.files.mode(f"{folder}/{name}") for folder in folders)]
 
 
-async def _converse(call: Invocation, machine: Machine) -> int:
+async def _converse(call: Invocation, machine: Bashkit) -> int:
     """A line at a time, with no editing and no job control."""
     await machine.execute(_PRELUDE)
     status, text = 0, ""
@@ -84,7 +84,7 @@ async def _converse(call: Invocation, machine: Machine) -> int:
         status, text = await _checked(call, machine, text, f"exec 0<{INPUT}; {holding(text)}"), ""
 
 
-async def _checked(call: Invocation, machine: Machine, script: str, whole: str) -> int:
+async def _checked(call: Invocation, machine: Bashkit, script: str, whole: str) -> int:
     commands: Commands = []
     with suppress(BashError):  # Running it will say what is wrong.
         commands = machine.analysed(script)
@@ -104,7 +104,7 @@ async def run(call: Invocation) -> int:
         letters, settings, words = _options(call.argv[1:])
     except ValueError as error:
         return await call.fail(str(error), USAGE)
-    machine, name = Machine(call, True, (builtins()[1] | INSIDE) - builtins()[0] - {*_NESTED}), call.argv[0]
+    machine, name = Bashkit(call, True, (builtins()[1] | INSIDE) - builtins()[0] - {*_NESTED}), call.argv[0]
     if "c" in letters:
         if not words:
             return await call.fail("-c: option requires an argument", USAGE)
@@ -120,5 +120,5 @@ async def run(call: Invocation) -> int:
     else:
         script = (await source.whole()).decode(errors="replace")
     whole = _PRELUDE + "".join(f"{setting}; " for setting in settings) + holding(script)
-    flags = ["-n"] * ("n" in letters)
+    flags = ["-n"] if "n" in letters else []
     return await _checked(call, machine, script, shlex.join(["bash", *flags, "-c", whole, name, *words]))

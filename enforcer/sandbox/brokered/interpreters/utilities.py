@@ -5,7 +5,7 @@ import shlex
 from msgspec import structs
 
 from enforcer.sandbox.brokered.interpreters.call import Invocation
-from enforcer.sandbox.brokered.interpreters.machine import Machine, as_function, builtins
+from enforcer.sandbox.brokered.interpreters.machine import Bashkit, as_function, builtins
 from enforcer.sandbox.brokered.interpreters.names import FILTERS, INSIDE
 from ingest.tools.programs import WITH_OPERANDS, files_of
 from ingest.tools.words import Word
@@ -44,4 +44,4 @@ async def run(call: Invocation, name: str) -> int:
             (builtins()[1] | builtins()[0] & INSIDE | INSIDE) - {name},
             "".join(map(as_function, ("bash", "sh", name))),
         )
-    return await Machine(call, name in _FINDING, others).execute(f"{prelude}{'__input | ' * is_fed}{command}")
+    return await Bashkit(call, name in _FINDING, others).execute(f"{prelude}{'__input | ' * is_fed}{command}")

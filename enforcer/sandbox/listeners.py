@@ -1,20 +1,41 @@
-"""The listeners on a sandbox's loopback: for telemetry, the gateway and tool calls. `serve` gets each when needed."""
+"""The listeners on a sandbox's loopback. `run` binds each, and hands it to `serve` when its first client comes."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
+from enforcer.base.paths import INSIDE_PORT
+from enforcer.config.variables import GATEWAY_PORT, TELEMETRY_PORT
 from enforcer.ipc.link import Link, Lost
 from enforcer.ipc.messages import Denial, Handover
 from enforcer.sandbox.judge import Denied
 from enforcer.sandbox.notices import Notices
 
-_Kind = Literal["telemetry", "gateway", "tools"]
-_KINDS: tuple[_Kind, ...] = get_args(_Kind)
+Kind: TypeAlias = Literal["telemetry", "gateway", "tools"]
+Ports: TypeAlias = Mapping[Kind, int]
+Sockets: TypeAlias = Mapping[Kind, socket.socket]
+
+
+class Listener(NamedTuple):
+    port: int
+    """In a network of the sandbox's own. On macOS, which shares the machine's, a free port stands for it."""
+    is_for_the_agent_alone: bool = False
+
+
+LISTENERS: dict[Kind, Listener] = {
+    "telemetry": Listener(TELEMETRY_PORT),
+    "gateway": Listener(GATEWAY_PORT),
+    "tools": Listener(INSIDE_PORT, is_for_the_agent_alone=True),
+}
+USUAL_PORTS: Ports = {kind: listener.port for kind, listener in LISTENERS.items()}
+
+
+def reachable(ports: Ports, is_agent: bool) -> Ports:
+    return {kind: port for kind, port in ports.items() if is_agent or not LISTENERS[kind].is_for_the_agent_alone}
 
 
 class Reports:
@@ -39,25 +60,25 @@ class Reports:
         return bool(data)
 
 
-class Services:
+class Listeners:
     def __init__(
         self,
-        listeners: list[socket.socket],
+        sockets: Sockets,
         link: Link,
         notices: Notices,
         watch: Callable[[int, Callable[[], None]], None],
         unwatch: Callable[[int], None],
         token: str | None = None,
     ) -> None:
-        """Only the agent's sandbox has the third listener. With a `token`, the gateway's clients must give it."""
+        """With a `token`, the gateway's clients must give it."""
         self._token = token
-        self._listeners, self._link, self._notices = listeners, link, notices
+        self._sockets, self._link, self._notices = sockets, link, notices
         self._watch, self._unwatch = watch, unwatch
         self._reports: list[Reports] = []
-        for kind, listener in zip(_KINDS, listeners, strict=False):
+        for kind, listener in sockets.items():
             watch(listener.fileno(), partial(self._hand_over, kind, listener))
 
-    def _hand_over(self, kind: _Kind, listener: socket.socket) -> None:
+    def _hand_over(self, kind: Kind, listener: socket.socket) -> None:
         self._unwatch(listener.fileno())
         ours, its_end = socket.socketpair()
         with listener, its_end:
@@ -72,6 +93,6 @@ class Services:
     def close(self) -> None:
         for reports in self._reports:
             reports.hear()
-        for server in (*self._listeners, *(reports.connection for reports in self._reports)):
+        for server in (*self._sockets.values(), *(reports.connection for reports in self._reports)):
             self._unwatch(server.fileno())
             server.close()
