@@ -3,11 +3,8 @@
 import os
 import re
 from functools import lru_cache
-from typing import Any
 
 from ingest.event import Channel
-from ingest.inputs import command_inputs
-from ingest.paths import as_text
 from ingest.vocabulary import UTILITIES
 
 _MANY_IN_ONE = ("busybox", "toybox", "coreutils")
@@ -41,15 +38,9 @@ def channel_of(program_path: str) -> Channel:
     return "shell" if is_utility else "native"
 
 
-def describe(executed: str, resolved: str, argv: list[str], cwd: str, is_tool: bool) -> tuple[str, dict[str, Any]]:
-    """The action, and those of its inputs that are not paths of files. `executed` is the path as the caller gave it.
+def program_name(executed: str, first_word: str) -> str:
+    """For a program that is no utility. `executed` is its path as the caller gave it.
 
     A caller chooses `argv[0]` freely, so that names the program only where it agrees with `executed`.
     """
-    first_word, *arguments = argv or [""]
-    name = None if is_tool else utility(executed, resolved, first_word)
-    agrees = os.path.basename(first_word) == os.path.basename(executed)
-    program, *arguments = map(as_text, [name or (first_word if agrees else executed), *arguments])
-    return "shell:exec" if name else "shell:spawn", command_inputs(
-        program=program, arguments=arguments, cwd=as_text(cwd)
-    )
+    return first_word if os.path.basename(first_word) == os.path.basename(executed) else executed

@@ -21,11 +21,12 @@ from enforcer.sandbox.plan.layout import CHANGE, Layout
 from enforcer.sandbox.waits import Held, Waits
 from ingest.event import Channel
 from ingest.git_index import read_regular
+from ingest.inputs import command_inputs, file_inputs
 from ingest.links import WatchedLinks
 from ingest.paths import as_text, spelt
 from ingest.vocabulary import ACTION_TYPE, target
 
-_STEPS_AT_ONCE = 32
+_REQUESTS_AT_ONCE = 32
 
 NOT_PUBLIC = "Of the system's files, only public ones can be opened"
 
@@ -83,30 +84,45 @@ class Judge:
         self._idle_read = project.idle_read
         self._git = git_settings.GitSettings(layout, project.workspace, project.facts, project.git)
 
-    def located(self, field: str, path: str) -> dict[str, Any]:
-        """The inputs that say where a file is, and which tool is asking."""
-        inputs = {field: spelt(path, self._home)}
-        if f"{path}/".startswith(self._workspace):
-            inputs["workspace_path"] = as_text(path[len(self._workspace) :]) or "."
-        if self._tool:
-            inputs["tool"] = self._tool
-        return inputs
+    def _from_workspace(self, path: str) -> str | None:
+        return (as_text(path[len(self._workspace) :]) or ".") if f"{path}/".startswith(self._workspace) else None
 
-    def _step(self, caller: Caller, operation: Operation, path: str, facts: dict[str, Any]) -> SandboxRequest:
-        inputs = self.located("path", path)
-        inputs["operation"], inputs["program_path"] = operation.name, spelt(caller.program(), self._home)
-        inputs |= facts
+    def _request(self, caller: Caller, operation: Operation, path: str, facts: dict[str, Any]) -> SandboxRequest:
         if ".git" in path and operation.action != "fs:read" and (part := self._git.part(operation, path)):
-            inputs["git_part"] = part
+            facts = facts | {"git_part": part}
+        inputs = file_inputs(
+            path=spelt(path, self._home),
+            operation=operation.name,
+            workspace_path=self._from_workspace(path),
+            program_path=spelt(caller.program(), self._home),
+            tool=self._tool,
+            facts=facts,
+        )
         output = {"result": operation.result} if operation.result else None
         return SandboxRequest(operation.action, inputs, output, operation.is_admitted or "real_path" in facts)
 
-    def steps(self, caller: Caller, accesses: Iterable[Access]) -> list[SandboxRequest]:
+    def program_request(
+        self, argv: list[str], cwd: str, files: list[str], *, is_utility: bool, credential_reads: list[str]
+    ) -> SandboxRequest:
+        """`argv` starts with the name for `program`. `files` are the real paths of the program and its interpreters."""
+        inputs = command_inputs(
+            program=as_text(argv[0]),
+            arguments=[*map(as_text, argv[1:])],
+            cwd=as_text(cwd),
+            program_path=spelt(files[0], self._home),
+            workspace_path=self._from_workspace(files[0]),
+            tool=self._tool,
+            interpreter=spelt(files[-1], self._home) if len(files) > 1 else None,
+            credential_reads=credential_reads if credential_reads and not is_utility else None,
+        )
+        return SandboxRequest("shell:exec" if is_utility else "shell:spawn", inputs, {})
+
+    def requests(self, caller: Caller, accesses: Iterable[Access]) -> list[SandboxRequest]:
         """The requests for those accesses that need a decision.
 
         A file's other names come first, so that a budget has not yet counted the deed when they are judged.
         """
-        steps, zone_of = [], self._layout.zone
+        requests, zone_of = [], self._layout.zone
         for operation, path in accesses:
             zone, names = zone_of(path), caller.names.get(path, ())
             is_free = zone.free & operation.right
@@ -117,10 +133,12 @@ class Judge:
             facts = self._facts.inputs(operation, path, caller.process) | operation.inputs
             for name in dict.fromkeys((*names, *self._links.names(operation.action, path))):
                 if zone_of(name).decided & operation.right:
-                    steps.append(self._step(caller, operation, name, facts | {"real_path": spelt(path, self._home)}))
+                    requests.append(
+                        self._request(caller, operation, name, facts | {"real_path": spelt(path, self._home)})
+                    )
             if not is_free:
-                steps.append(self._step(caller, operation, path, facts))
-        return steps
+                requests.append(self._request(caller, operation, path, facts))
+        return requests
 
     def git_setting(self, path: str) -> Literal["config", "pointer"] | None:
         """Which kind `path` is, if it is one whose content is judged."""
@@ -138,7 +156,7 @@ class Judge:
             raise PermissionError(errno.EACCES, why)
         if operation is OPEN and (caller.program(), path) == self._idle_read:
             raise PermissionError(errno.EACCES, why)
-        self.refuse_step(self._step(caller, operation, path, operation.inputs), channel_of(caller.program()), why)
+        self.refuse_request(self._request(caller, operation, path, operation.inputs), channel_of(caller.program()), why)
 
     def refuse_if_pinned(self, caller: Caller, operation: Operation, path: str) -> None:
         layout = self._layout
@@ -148,19 +166,19 @@ class Judge:
                 caller, operation, path, why if layout.allows(path, CHANGE) else layout.zone(path).why_unchanged
             )
 
-    def refuse_step(self, step: SandboxRequest, channel: Channel, why: str) -> NoReturn:
+    def refuse_request(self, step: SandboxRequest, channel: Channel, why: str) -> NoReturn:
         raise _denial(step, self._link.send(Refuse(step, channel, why)))
 
-    def ask(self, steps: list[SandboxRequest], channel: Channel, done: bool) -> int:
+    def ask(self, requests: list[SandboxRequest], channel: Channel, done: bool) -> int:
         """Returns a ticket to report the outcome with, unless it is `done` already."""
-        answer = self._waits.send(Decide(steps, channel, self._tool is not None, done))
+        answer = self._waits.send(Decide(requests, channel, self._tool is not None, done))
         if not answer.allowed:
-            raise _denial(steps[answer.step], answer)
+            raise _denial(requests[answer.step], answer)
         return answer.ticket
 
     def require_unforbidden(self, caller: Caller, operation: Operation, path: str) -> None:
         """It needs no `permit`, and has no outcome."""
-        for step in self.steps(caller, [(operation.unreported(), path)]):
+        for step in self.requests(caller, [(operation.unreported(), path)]):
             if not (answer := self._waits.send(Decide([step], channel_of(caller.program()), True, True))).allowed:
                 raise _denial(step, answer)
 
@@ -169,19 +187,19 @@ class Judge:
         if not answer.allowed:  # Later verdicts would rest on a history with a hole in it.
             raise Lost(answer.error)
 
-    def settle(self, caller: Caller, steps: list[SandboxRequest]) -> None:
+    def settle(self, caller: Caller, requests: list[SandboxRequest]) -> None:
         """Ask, and record the outcomes in the same round trip. For what takes effect only once the caller is told."""
-        if steps:
-            self.ask(steps, channel_of(caller.program()), True)
+        if requests:
+            self.ask(requests, channel_of(caller.program()), True)
 
     @contextmanager
     def permit(self, caller: Caller, accesses: list[Access]) -> Iterator[None]:
         """Ask, then run the block, and record how it ended."""
-        steps, tickets, failure = self.steps(caller, accesses), [], None
-        known = self._facts.known_env_files(accesses) if steps else []
+        requests, tickets, failure = self.requests(caller, accesses), [], None
+        known = self._facts.known_env_files(accesses) if requests else []
         try:
-            for at in range(0, len(steps), _STEPS_AT_ONCE):
-                tickets.append(self.ask(steps[at : at + _STEPS_AT_ONCE], channel_of(caller.program()), False))
+            for at in range(0, len(requests), _REQUESTS_AT_ONCE):
+                tickets.append(self.ask(requests[at : at + _REQUESTS_AT_ONCE], channel_of(caller.program()), False))
             yield
         except OSError as error:
             failure = error
@@ -193,7 +211,7 @@ class Judge:
             self.tell(ticket, None, os.strerror(failure.errno or errno.EIO) if failure else None)
         if failure:
             raise failure
-        if steps:
+        if requests:
             self._facts.note_done(accesses, caller.process)
             self._facts.note_written(known)
 

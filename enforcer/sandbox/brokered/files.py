@@ -51,10 +51,10 @@ class Files:
     def _opened(self, caller: Caller, place: Place, operation: op.Operation) -> int:
         if self._layout.zone(place.path).base == "system" and not is_public(place.path, place.found):
             self._judge.refuse(caller, operation, place.path, NOT_PUBLIC)
-        steps = self._judge.steps(caller, [(operation, place.path)])
+        requests = self._judge.requests(caller, [(operation, place.path)])
         descriptor = place.open(os.O_RDONLY)
         try:
-            self._judge.settle(caller, steps)
+            self._judge.settle(caller, requests)
         except BaseException:
             os.close(descriptor)
             raise

@@ -21,8 +21,6 @@ from enforcer.sandbox.plan.installations import HEAD_BYTES, MAX_INTERPRETERS, fo
 from enforcer.sandbox.plan.layout import RUN, Layout
 from enforcer.sandbox.plan.planner import Plan, Spec
 from ingest.event import Channel
-from ingest.inputs import command_inputs
-from ingest.paths import spelt
 from ingest.vocabulary import UTILITIES
 
 _SYSTEM_PATH = "/usr/bin:/bin"
@@ -133,17 +131,13 @@ class Starts:
         if start.tool and start.tool.timeout:  # A server starts as its table says.
             start.argv = self._arrangement.arguments(start.tool)
         program = start.inside if is_utility and start.inside else start.argv[0]
-        inputs = command_inputs(program=program, arguments=start.argv[1:], cwd=start.directory) | self._judge.located(
-            "program_path", start.path
-        )
-        inputs |= {"interpreter": spelt(paths[-1], self._plan.home)} if paths[1:] else {}
+        files = [start.path, *paths[1:]]
         stores = start.tool.credential_reads if start.tool else self._plan.spawns_credential_reads()
-        if stores and not is_utility:
-            inputs["credential_reads"] = stores
-        is_python = start.inside in PYTHONS or commands.channel_of((paths or [start.path])[-1]) == "python"
-        return SandboxRequest(
-            "shell:exec" if is_utility else "shell:spawn", inputs, {}
-        ), "python" if is_python else "shell"
+        request = self._judge.program_request(
+            [program, *start.argv[1:]], start.directory, files, is_utility=is_utility, credential_reads=stores
+        )
+        is_python = start.inside in PYTHONS or commands.channel_of(files[-1]) == "python"
+        return request, "python" if is_python else "shell"
 
     def begin(self, begin: Begin, caller: Start | None) -> Start:
         (start, paths, tools), judge = self._resolved(begin), self._judge
@@ -151,10 +145,12 @@ class Starts:
         step, channel = self._request(start, paths)
         is_free, self._is_first_free = self._is_first_free and start.inside in ALIASES, False
         if tools and not start.tool:
-            judge.refuse_step(step, channel, aliases.why_not(tools))
+            judge.refuse_request(step, channel, aliases.why_not(tools))
         unlisted = [path for path in paths if not self._layout.zone(path).free & RUN]
         # A running program can give its own content away, so starting it is a read.
-        judge.settle(caller or start, [] if tools else judge.steps(caller or start, [(EXECUTE, p) for p in unlisted]))
+        judge.settle(
+            caller or start, [] if tools else judge.requests(caller or start, [(EXECUTE, p) for p in unlisted])
+        )
         if tools or not (is_free or self._layout.zone(start.path).free & RUN):
             try:
                 start.ticket = judge.ask([step], channel, False)

@@ -81,7 +81,7 @@ class Drafts:
     def begin(self, call: "SystemCall", place: "Slot", mode: int) -> int:
         """Returns the descriptor for the caller."""
         judge = call.sandbox.judge
-        judge.settle(call, judge.steps(call, [(CREATE.unreported().with_inputs(git_keys=[]), place.path)]))
+        judge.settle(call, judge.requests(call, [(CREATE.unreported().with_inputs(git_keys=[]), place.path)]))
         content = call.keep(syscall("memfd_create", b"draft", _CLOSE_ON_EXEC))
         fcntl.flock(theirs := call.keep(os.open(own(content), os.O_WRONLY)), fcntl.LOCK_EX)
         kept = os.dup(place.parent), os.dup(content)

@@ -123,16 +123,16 @@ def _open(call: SystemCall, found: Found, flags: int) -> int | Attempt:
         operations = _operations(flags)
     accesses = [(operation, path) for operation in operations]
     if kind == stat.S_IFIFO:
-        judge.settle(call, judge.steps(call, accesses))
+        judge.settle(call, judge.requests(call, accesses))
         return _open_fifo(call, descriptor, flags)
     if flags & os.O_TRUNC and kind == stat.S_IFREG:
         call.require_spare_descriptor()
         with judge.permit(call, accesses):
             opened = reopened(call, descriptor, flags)
     else:  # Opening changes nothing, so it can come first, and the outcome can go with the request.
-        steps = judge.steps(call, accesses)
+        requests = judge.requests(call, accesses)
         opened = _open_device(call, found, status, flags) if kind == stat.S_IFCHR else reopened(call, descriptor, flags)
-        judge.settle(call, steps)
+        judge.settle(call, requests)
         if flags & os.O_ACCMODE:
             judge.note_opened(accesses)
     return opened

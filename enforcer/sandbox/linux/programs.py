@@ -22,7 +22,6 @@ from enforcer.sandbox.plan.installations import HEAD_BYTES, MAX_INTERPRETERS, fo
 from enforcer.sandbox.plan.layout import RUN
 from enforcer.sandbox.plan.planner import Spec
 from ingest.event import Channel
-from ingest.paths import spelt
 
 _MAX_ARGUMENT_BYTES, _MAX_COMMAND_BYTES = 32 * PAGE, 2 << 20
 _ELF_HEADER, _SEGMENT = struct.Struct("<4xB27xQ14xHH6x"), struct.Struct("<I4xQ16xQ16x")
@@ -97,14 +96,16 @@ def _tools(call: SystemCall, path: str) -> list[Spec]:
 def _request(
     call: SystemCall, start: Start, files: list[Found], executed: str, tools: list[Spec]
 ) -> tuple[SandboxRequest, Channel]:
-    sandbox, path = call.sandbox, files[0].path
-    action, inputs = commands.describe(executed, path, start.argv, start.directory, bool(tools))
-    inputs |= sandbox.judge.located("program_path", path)
-    if len(files) > 1:
-        inputs["interpreter"] = spelt(files[-1].path, sandbox.plan.home)
-    if action == "shell:spawn" and (stores := (start.tool or sandbox.spec).credential_reads):
-        inputs["credential_reads"] = stores
-    return SandboxRequest(action, inputs, {}), "python" if commands.channel_of(files[-1].path) == "python" else "shell"
+    paths, (first_word, *arguments) = [file.path for file in files], start.argv or [""]
+    utility = None if tools else commands.utility(executed, paths[0], first_word)
+    request = call.sandbox.judge.program_request(
+        [utility or commands.program_name(executed, first_word), *arguments],
+        start.directory,
+        paths,
+        is_utility=bool(utility),
+        credential_reads=(start.tool or call.sandbox.spec).credential_reads,
+    )
+    return request, "python" if commands.channel_of(paths[-1]) == "python" else "shell"
 
 
 def _decide(call: SystemCall, start: Start, files: list[Found], executed: str) -> None:
@@ -117,9 +118,9 @@ def _decide(call: SystemCall, start: Start, files: list[Found], executed: str) -
     unlisted = [path for path in paths if not sandbox.layout.zone(path).free & RUN]
     step, channel = start.request = _request(call, start, files, executed, tools)
     if tools and not start.tool:
-        judge.refuse_step(step, channel, aliases.why_not(tools))
+        judge.refuse_request(step, channel, aliases.why_not(tools))
     # A running program can give its own content away, so starting it is a read.
-    reads = [] if tools else judge.steps(call, [(EXECUTE, path) for path in unlisted])
+    reads = [] if tools else judge.requests(call, [(EXECUTE, path) for path in unlisted])
     judge.settle(call, reads)
     if tools or files[0].path in unlisted:
         try:

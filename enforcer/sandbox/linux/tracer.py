@@ -196,6 +196,6 @@ class Tracer:
         try:
             if start.request:
                 why = "What started was not what had been decided, so it was killed before it ran"
-                start.sandbox.judge.refuse_step(*start.request, why)
+                start.sandbox.judge.refuse_request(*start.request, why)
         except Denied as denial:
             start.sandbox.notices.denied(denial, pid, None)
