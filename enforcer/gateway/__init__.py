@@ -1,19 +1,14 @@
 """The gateway: an HTTP proxy in `serve` that has each connection and request decided, and attaches the secrets.
 
-Nothing that a client sends is passed on as it came: a head is parsed, made canonical, judged, and written anew, and a
-body is framed anew. So the destination cannot read a request otherwise than the policy did.
+Nothing that a client sends is passed on as it came. A head is parsed, made canonical, decided and written anew, and a
+body is framed anew. So the host cannot read a request otherwise than the policy did.
 
-One request takes these steps, each in a file of its own:
-
-1. `listening` accepts a client, and `client` reads its requests, through a tunnel if it asks for one.
-2. `targets` makes the host and the path canonical.
-3. `dialling` has the host decided, then each address, which `addresses` may refuse. `network` resolves and connects.
-4. `credentials` and `signing` put a secret in its placeholder's place.
-5. `exchange` has the request decided, sends it, and relays the reply, which `scrubbing` clears of secrets,
-   with `base64_echoes`.
-6. `websocket` takes over after an upgrade. For an MCP server, `remote_mcp` reads the bodies, with `event_stream`.
-   For a host that `[protect]` names, `protected` swaps values and tokens.
-
-`gate` is the only part that talks to the decision point, `authority` mints the certificates, and `refusals` are the
-gateway's own replies. `stream` and `wire` are sockets and HTTP/1.1.
+- A *connection* is one client's socket. It carries requests with absolute URLs, or a tunnel. The gateway ends a
+  tunnel's TLS itself, with a certificate from its own *authority*.
+- An *upstream* is the gateway's connection to a host. The host's name is decided before any DNS query, and each address
+  before it is connected to.
+- An *exchange* is one request and its reply. It takes the same steps, in the same order, for every request.
+- A *filter* adds one feature to an exchange, on named hooks between those steps. See `enforcer.gateway.filters`.
+- The *gate* is the only way to the decision service. It gives a *permit*, or raises a `Refusal`, which the connection
+  sends to the client as the gateway's own reply.
 """

@@ -11,8 +11,10 @@ from msgspec import structs
 
 from enforcer.decision.event_loop import BEAT
 from enforcer.gateway.credentials import Outgoing
-from enforcer.gateway.exchange import Dropped, Exchange, Gateway
+from enforcer.gateway.exchange import Dropped, Exchange
+from enforcer.gateway.filters.chain import filters_for
 from enforcer.gateway.gate import REQUEST, UNNAMED, Gate
+from enforcer.gateway.shared import Gateway
 from enforcer.gateway.upstream import Upstream
 from enforcer.http import targets, wire
 from enforcer.http.refusals import Malformed, Refusal
@@ -37,7 +39,7 @@ def _user_and_token(authorization: bytes) -> tuple[bytes, bytes]:
     return b"", b""
 
 
-class Client:
+class Connection:
     def __init__(self, gateway: Gateway, gate: Gate, stream: Stream, token: str | None) -> None:
         """With a `token`, it must be given with each request that is not in a tunnel."""
         self._gateway, self._gate, self._stream, self._token = gateway, gate, stream, token
@@ -54,17 +56,17 @@ class Client:
         stream.on_end = lambda: self._watch_for_silence(task, -1)
         BEAT.set(self._require_client)
         try:
-            # Otherwise it is closed with no goodbye, so that a reply that was cut short cannot pass for whole.
+            # After an error it is closed abruptly, so that a reply that was cut short cannot pass for whole.
             with suppress(OSError, Dropped):
-                await self._converse()
-                self._hang_up()
+                await self._serve_requests()
+                self._close_upstream()
                 await stream.finish()
         except Exception as error:
-            self._gateway.say(self._gate.mask(f"the gateway dropped a connection: {error!r}"))
+            self._gateway.warn(self._gate.mask(f"the gateway dropped a connection: {error!r}"))
         finally:
             if self._watch:
                 self._watch.cancel()
-            self._hang_up()
+            self._close_upstream()
             stream.close()
 
     async def _require_client(self) -> None:
@@ -85,11 +87,11 @@ class Client:
             loop = asyncio.get_running_loop()
             self._watch = loop.call_later(_GRACE_SECONDS, self._watch_for_silence, task, now)
 
-    def _hang_up(self) -> None:
+    def _close_upstream(self) -> None:
         if self._upstream:
             self._upstream.stream.close()
 
-    async def _converse(self) -> None:
+    async def _serve_requests(self) -> None:
         try:
             while await self._next_request():
                 pass
@@ -116,7 +118,9 @@ class Client:
         if head.method == "CONNECT":
             return await self._open_tunnel(head)
         request, is_secure = self._outgoing(head)
-        exchange = self._exchange = self._new_exchange(head, request, is_secure)
+        exchange = self._exchange = Exchange(
+            self._gateway, self._gate, self._stream, head, request, is_secure=is_secure, filters_for=filters_for
+        )
         connect = partial(self._connected, request.origin, is_secure)
         try:
             if not self._tunnel:  # A denied host gets no body spooled.
@@ -126,22 +130,6 @@ class Client:
         finally:
             exchange.close()
 
-    def _new_exchange(self, head: Head, request: Outgoing, is_secure: bool) -> Exchange:
-        parts = self._gateway, self._gate, self._stream, head, request, is_secure
-        protection = self._gateway.protection
-        for server in self._gateway.mcp_servers:
-            if any(place.has_origin(*request.origin) for place in server.route.destinations):
-                from enforcer.gateway.remote_mcp import RemoteExchange
-
-                place = server.name, request.origin, request.path, server.route.destinations
-                guard = protection.guard(*place) if protection else None
-                return RemoteExchange(*parts, guard, server)
-        if protection and (guard := protection.guard(None, request.origin, request.path)):
-            from enforcer.gateway.protected import ProtectedExchange
-
-            return ProtectedExchange(*parts, guard)
-        return Exchange(*parts)
-
     def _authenticate(self, head: Head, expected: str) -> None:
         user, token = _user_and_token(head.by_name.get(b"proxy-authorization", b""))
         if not hmac.compare_digest(token, expected.encode()):
@@ -149,7 +137,7 @@ class Client:
         session = self._gate.mask(user.decode(errors="replace"))[:200] or UNNAMED
         if self._names_its_session and session != self._gate.session:
             self._gate = structs.replace(self._gate, session=session)
-            self._hang_up()
+            self._close_upstream()
 
     async def _connected(self, to: Origin, is_secure: bool) -> Upstream:
         if upstream := self._upstream:
@@ -158,7 +146,9 @@ class Client:
             if is_same and not (server.ended or server.buffer):
                 return upstream
             server.close()
-        self._upstream = await self._gateway.dialler.connect(self._gate, to, is_secure or bool(self._tunnel))
+        self._upstream = await self._gateway.connector.connect(
+            self._gate, to, is_tunnel=is_secure or bool(self._tunnel)
+        )
         self._upstream.stream.resume()  # So that its closing is seen.
         return self._upstream
 
@@ -170,8 +160,8 @@ class Client:
                 "a tunnel cannot be opened in a tunnel" if self._tunnel else "it sends data before its tunnel is open"
             )
         self._tunnel = to = targets.origin(head.target)
-        self._hang_up()
-        await self._connected(to, True)
+        self._close_upstream()
+        await self._connected(to, is_secure=True)
         await stream.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         async with asyncio.timeout(_HEAD_SECONDS):
             if await stream.starts_tls():  # Node asks for a tunnel for plain HTTP too.

@@ -17,7 +17,7 @@ from urllib.parse import quote, quote_plus, unquote_to_bytes
 from msgspec import Struct
 
 from enforcer.config.routes import Egress, Route, Secret
-from enforcer.gateway.scrubbing import telling
+from enforcer.gateway.scrubber import distinctive
 from enforcer.http.refusals import Blocked
 from enforcer.http.targets import Origin
 from ingest.errors import InputError
@@ -43,6 +43,14 @@ class Outgoing(Struct):
         self.headers = [pair for pair in self.headers if pair[0].lower() != name]
         return values
 
+    def set(self, name: bytes, value: bytes) -> None:
+        """In place of every header of this name."""
+        self.remove(name.lower())
+        self.headers.append((name, value))
+
+    def copy(self) -> "Outgoing":
+        return Outgoing(self.method, self.origin, self.path, self.query, [*self.headers])
+
 
 def spellings(secret: str) -> set[bytes]:
     """The forms in which a server is likely to echo it."""
@@ -54,47 +62,50 @@ def spellings(secret: str) -> set[bytes]:
 class Credential(Struct):
     """An `env://` secret, as one table attaches it."""
 
-    how: Secret
+    config: Secret
     value: str
     placeholder: str
 
     @property
     def secrets(self) -> list[str]:
         """Some services take their key as the user's name, and others as the password."""
-        return [self.value, *(telling(*self.value.split(":", 1)) if self.how.placement == "basic_auth" else ())]
+        return [self.value, *(distinctive(*self.value.split(":", 1)) if self.config.placement == "basic_auth" else ())]
 
     def attach(self, request: Outgoing) -> None:
-        if not self.put(request) and self.how.inject == "phantom":
+        if not self.put(request) and self.config.inject == "phantom":
             raise Blocked(
-                f"{BLOCKED}: a request to this destination must have the value of ${self.how.name} in {self._place}"
+                f"{BLOCKED}: a request to this destination must have the value of ${self.config.name} in {self._place}"
             )
 
     @property
     def _place(self) -> str:
-        how = self.how
-        places = {"query_param": f"the parameter `{how.param}`", "basic_auth": "the password of Basic authentication"}
-        return places.get(how.placement, f"`{how.header}: {how.prefix}...`")
+        config = self.config
+        places = {
+            "query_param": f"the parameter `{config.param}`",
+            "basic_auth": "the password of Basic authentication",
+        }
+        return places.get(config.placement, f"`{config.header}: {config.prefix}...`")
 
     def put(self, request: Outgoing) -> bool:
         """Returns whether the placeholder was there."""
-        how, expected = self.how, self.placeholder.encode()
-        if how.placement == "query_param":
-            name, pairs = (how.param or "").encode(), request.query[1:].split(b"&") if request.query[1:] else []
+        config, expected = self.config, self.placeholder.encode()
+        if config.placement == "query_param":
+            name, pairs = (config.param or "").encode(), request.query[1:].split(b"&") if request.query[1:] else []
             ours = [pair for pair in pairs if unquote_to_bytes(pair.partition(b"=")[0]) == name]
             given = [unquote_to_bytes(pair.partition(b"=")[2]) for pair in ours]
             added = f"{quote(name, safe='')}={quote(self.value, safe='')}".encode()
             others = (pair for pair in pairs if unquote_to_bytes(pair.partition(b"=")[0]) != name)
             request.query = b"?" + b"&".join([*others, added])
-        elif how.placement == "basic_auth":
+        elif config.placement == "basic_auth":
             given = [*map(_password, request.remove(b"authorization"))]
             request.headers.append((b"Authorization", b"Basic " + base64.b64encode(self.value.encode())))
         else:
-            prefix = how.prefix.encode()
-            values = request.remove(how.header.lower().encode())
+            prefix = config.prefix.encode()
+            values = request.remove(config.header.lower().encode())
             # The name of a scheme, such as `Bearer`, may be in any case.
             given = [value[: len(prefix)].lower() + value[len(prefix) :] for value in values]
             expected = prefix.lower() + expected
-            request.headers.append((how.header.encode(), prefix + self.value.encode()))
+            request.headers.append((config.header.encode(), prefix + self.value.encode()))
         return len(given) == 1 and hmac.compare_digest(given[0], expected)
 
 
@@ -121,14 +132,16 @@ class Credentials:
         self.values: dict[str, str] = {}
         """The secrets that came from variables."""
         for route in egress.routes:
-            how = route.secret
-            assert how
-            if how.scheme == "env":
-                value = self.values[how.name] = _take(how.name, route.where, environment)
-                placeholder = self.variables.setdefault(how.name, how.phantom_prefix + os.urandom(_RANDOM_BYTES).hex())
-                self._routes.append((route, Credential(how, value, placeholder)))
+            config = route.secret
+            assert config
+            if config.scheme == "env":
+                value = self.values[config.name] = _take(config.name, route.where, environment)
+                placeholder = self.variables.setdefault(
+                    config.name, config.phantom_prefix + os.urandom(_RANDOM_BYTES).hex()
+                )
+                self._routes.append((route, Credential(config, value, placeholder)))
             else:
-                self._routes.append((route, _profile(how.name, route.where, environment)))
+                self._routes.append((route, _profile(config.name, route.where, environment)))
         if any(not isinstance(credential, Credential) for _, credential in self._routes):
             self.variables = {
                 "AWS_ACCESS_KEY_ID": "AKIAPLACEHOLDER00000",
@@ -143,7 +156,7 @@ class Credentials:
                 self.variables[name] = earlier[name]
         for _, credential in self._routes:
             if isinstance(credential, Credential):
-                credential.placeholder = self.variables[credential.how.name]
+                credential.placeholder = self.variables[credential.config.name]
 
     def known(self) -> list[str]:
         return [secret for _, credential in self._routes for secret in credential.secrets]
@@ -154,11 +167,10 @@ class Credentials:
                 return credential
         return None
 
-    def echoable(self, to: Origin) -> frozenset[bytes]:
+    def echoable(self, to: Origin) -> list[str]:
         """The secrets that this host has been or may be sent, on any path."""
         reaching = (found for route, found in self._routes if any(d.has_origin(*to) for d in route.destinations))
-        values = [value for found in reaching if isinstance(found, Credential) for value in found.secrets]
-        return frozenset(form for value in values for form in spellings(value))
+        return [value for found in reaching if isinstance(found, Credential) for value in found.secrets]
 
 
 def _profile(name: str, where: str, environment: Mapping[str, str]) -> "Profile":

@@ -1,58 +1,34 @@
-"""One request and its reply. The outcome is recorded before the client sees any of the reply."""
+"""One request and its reply. `enforcer.gateway.filters` lists the steps, and the hooks between them.
+
+No byte of the request leaves before it is allowed, and the outcome is recorded before the client sees any of the reply.
+"""
 
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from typing import Any
 
-from msgspec import Struct, field, structs
-
-from enforcer.base.memory import MemoryBudget
-from enforcer.config.routes import Remote
+from enforcer.base.memory import Reservation
 from enforcer.gateway import websocket
-from enforcer.gateway.authority import Authority
-from enforcer.gateway.credentials import BLOCKED, Credential, Credentials, Outgoing, spellings
+from enforcer.gateway.credentials import Outgoing, spellings
+from enforcer.gateway.filters import Connect, Filter
 from enforcer.gateway.gate import REQUEST, Gate, Permit
-from enforcer.gateway.network import Proxy
-from enforcer.gateway.scrubbing import Scrubber
-from enforcer.gateway.spool import Spool, Spools
-from enforcer.gateway.upstream import Dialler, Upstream, cause
+from enforcer.gateway.reply import Reply, is_bodiless
+from enforcer.gateway.scrubber import Scrubber
+from enforcer.gateway.shared import Gateway
+from enforcer.gateway.spool import Spool
+from enforcer.gateway.upstream import Upstream, cause
 from enforcer.http import wire
-from enforcer.http.refusals import MARKER, Blocked, Malformed, Refusal
+from enforcer.http.refusals import Blocked, Malformed, Refusal
 from enforcer.http.stream import Stream
 from enforcer.http.wire import CHUNKED, UNTIL_CLOSED, Body, Head
 
-if TYPE_CHECKING:
-    from enforcer.mcp.catalog import Catalog
-    from enforcer.mcp.conversation import Conversation
-    from enforcer.tokenise.guards import Protection
-
 CREDENTIAL_GATE = "enforcement:credential"
 
-_SMALL_REQUEST, _SMALL_REPLY = 64 << 10, 1 << 20
-_UPGRADE = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+_SMALL_BYTES = 64 << 10
+"""A request's body up to this size is read before the request is decided."""
 _WITH_BODY = ("POST", "PUT", "PATCH")
-
-
-class Gateway(Struct):
-    """What all clients share."""
-
-    authority: Authority
-    credentials: Credentials
-    dialler: Dialler
-    spools: Spools
-    say: Callable[[str], None]
-    mcp_servers: tuple[Remote, ...] = ()
-    protection: "Protection | None" = None
-    mcp_sessions: "dict[object, tuple[Catalog, Conversation]]" = {}
-    """The least recently used first."""
-    mcp_ids: WeakValueDictionary[tuple[str, bytes], set[str]] = field(default_factory=WeakValueDictionary)
-    """The ids that are taken in each session of each server, at whichever URL and by whichever client."""
-    room: MemoryBudget = field(default_factory=MemoryBudget)
-    """For what MCP and `[protect]` must have whole."""
 
 
 class Dropped(Exception):
@@ -60,137 +36,161 @@ class Dropped(Exception):
 
 
 class Exchange:
-    may_rewrite = False
-    """Whether `_admit` may change `_plain` and the body."""
+    """Its owner calls `receive`, `run` and `close`. The other public members are for its filters."""
 
     def __init__(
-        self, gateway: Gateway, gate: Gate, client: Stream, head: Head, request: Outgoing, is_secure: bool
+        self,
+        gateway: Gateway,
+        gate: Gate,
+        client: Stream,
+        head: Head,
+        request: Outgoing,
+        *,
+        is_secure: bool,
+        filters_for: Callable[["Exchange"], list[Filter]],
     ) -> None:
-        self._gateway, self._gate, self._client = gateway, gate, client
-        self._head, self._request, self._is_secure = head, request, is_secure
-        self._plain = request
-        """As it is without its credential."""
-        self._length = head.framing(0)
-        self._body = Body(client, self._length, is_request=True)
-        self._is_websocket = b"upgrade" in head.by_name and websocket.is_asked_for(head)
-        self._waits = head.tokens(b"expect") == [b"100-continue"] and head.version == "1.1"
-        self._secrets = gateway.credentials.echoable(request.origin)
-        self._credential = gateway.credentials.for_request(request.origin, request.path)
-        self._in_hand = b""
+        self.gateway, self.gate, self.client, self.is_secure = gateway, gate, client, is_secure
+        self.head = head
+        """As the client sent it."""
+        self.request = request
+        """It never holds a credential. That goes into a copy."""
+        self.length = head.framing(0)
+        self.content = b""
+        """The request's body, if it is in memory. Otherwise it is spooled or streamed."""
+        self.is_websocket = b"upgrade" in head.by_name and websocket.is_asked_for(head)
+        self._body = Body(client, self.length, is_request=True)
+        self._expects_continue = head.tokens(b"expect") == [b"100-continue"] and head.version == "1.1"
+        self._needs_digest = False
         self._spool: Spool | None = None
+        self._reservations: list[Reservation] = []
+        self._hidden: frozenset[bytes] = frozenset()
+        self._permits: list[Permit] = []
+        self._reviewed_at = 0
         self._sent = -1
         """How much of the body has been passed on, once the head has."""
         self._is_delivered = False
         """Until it is, the host would take the next request for more of this one's body."""
-        self._reviewed = 0
-        self._permits: list[Permit] = []
         self._upload: asyncio.Task[None] | None = None
-        self.is_replying = False
+        self._reply: Reply | None = None
+        self._filters_for = filters_for
+        self.filters = filters_for(self)
 
-    async def _invite(self) -> None:
-        if self._waits:
-            self._waits = False
-            await self._client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-
-    async def receive(self, connect: Callable[[], Awaitable[Upstream]]) -> None:
-        """Take in the body, unless it can be streamed. `connect` is for any request that must go before this one."""
-        is_hashed = self._credential is not None and not isinstance(self._credential, Credential)
-        if is_hashed:
-            from enforcer.gateway.signing import unsigned_payload
-
-            is_hashed = not unsigned_payload(self._request)
-        if 0 < self._length <= _SMALL_REQUEST:
-            await self._invite()
-            self._in_hand = await self._body.whole()
-        elif self._length == CHUNKED or (self._length and is_hashed):
-            wire.require_within(self._length, self._gateway.spools.limit)
-            await self._invite()
-            self._spool = Spool(self._gateway.spools, is_hashed)
+    async def receive(self, connect: Connect) -> None:
+        """Take in the body, unless it can be streamed."""
+        for filter_ in self.filters:
+            await filter_.on_request(connect)
+        if self._body.is_over:
+            return
+        if 0 < self.length <= _SMALL_BYTES:
+            await self._send_continue()
+            self.content = await self._body.whole()
+        elif self.length == CHUNKED or self._needs_digest:
+            wire.require_within(self.length, self.gateway.spools.limit)
+            await self._send_continue()
+            self._spool = Spool(self.gateway.spools, is_hashed=self._needs_digest)
             await self._spool.fill(self._body)
-            self._length = self._spool.size
+            self.length = self._spool.size
+
+    def run(self, upstream: Upstream) -> Awaitable[bool]:
+        """Decide, send and relay. Gives whether both connections can be used again."""
+        steps: Awaitable[bool] = self._steps(upstream)
+        for filter_ in reversed(self.filters):
+            steps = filter_.around(steps)
+        return steps
 
     def close(self) -> None:
+        self.filters = []  # They refer to this, and a cycle would keep the body in memory.
+        for reservation in self._reservations:
+            reservation.close()
         if self._spool:
             self._spool.close()
 
-    def _attach_credential(self, relay: Proxy | None) -> None:
-        request, credential = self._request, self._credential
-        if relay:  # Its error pages may quote the request.
-            self._secrets = self._secrets.union(*map(spellings, relay.secrets))
-        if self._secrets or credential:  # A reply must be readable to be scrubbed.
-            request.remove(b"accept-encoding")
-            request.remove(b"sec-websocket-extensions")
-            request.headers.append((b"Accept-Encoding", b"identity"))
-        if credential is None:
-            return None
-        if not self._is_secure:
-            raise Blocked("credential not permitted on a plaintext request: use https://")
-        if request.method in ("TRACE", "TRACK"):
-            raise Blocked(f"{BLOCKED}: {request.method} would echo the credential")
-        if isinstance(credential, Credential):
-            return credential.attach(request)
-        from enforcer.gateway.signing import unsigned_payload
+    @property
+    def is_replying(self) -> bool:
+        return self._reply is not None and self._reply.has_begun
 
-        hashed = self._spool.hash if self._spool and self._spool.hash else hashlib.sha256(self._in_hand)
-        return credential.sign(request, unsigned_payload(request) or hashed.hexdigest())
+    def sibling(self, request: Outgoing) -> "Exchange":
+        """For a request that a filter makes on this client's behalf."""
+        shared = self.gateway, self.gate, self.client, self.head
+        return Exchange(*shared, request, is_secure=self.is_secure, filters_for=self._filters_for)
 
-    def _review(self) -> None:
-        point = self._gate.point
-        if point.time != self._reviewed or point.clock_has_moved_on():
-            self._gate.review(self._permits)
-            self._reviewed = point.time
+    def reserve(self) -> Callable[[int], None]:
+        """A function to tell how many bytes of one body are in memory now. It refuses what is over the budget."""
+        budget = self.gateway.budget
+        self._reservations.append(reservation := Reservation(budget))
 
-    def _inputs(self) -> dict[str, Any]:
-        request = self._request
+        def resize(size: int) -> None:
+            if not reservation.resize(size):
+                raise Refusal(503, budget.why_full())
+
+        return resize
+
+    async def read_whole(self, limit: int, reserve: Callable[[int], None]) -> None:
+        """Read the request's body into `content`."""
+        wire.require_within(self.length, limit)
+        await self._send_continue()
+        self.rewrite(self.request, await self._body.whole(limit, reserve))
+
+    def rewrite(self, request: Outgoing, content: bytes) -> None:
+        """Only for a request whose body is in memory."""
+        self.request, self.content, self.length = request, content, len(content)
+
+    def require_digest(self) -> None:
+        """Have the body read before it is sent, however long it is, so that `digest` can be called."""
+        self._needs_digest = True
+
+    def digest(self) -> str:
+        """The SHA-256 of the request's body."""
+        return (self._spool.hash if self._spool and self._spool.hash else hashlib.sha256(self.content)).hexdigest()
+
+    def hide(self, secrets: list[str]) -> None:
+        """Have these scrubbed from the reply, and from the text of any failure of the host's."""
+        self._hidden = self._hidden.union(*map(spellings, secrets))
+
+    def inputs(self) -> dict[str, Any]:
+        """Those of `http:request`."""
+        request = self.request
         inputs: dict[str, Any] = {"host": request.origin.host, "port": request.origin.port, "method": request.method}
-        return inputs | {"path": request.path, "body_bytes": self._length, "intercepted": self._is_secure}
+        return inputs | {"path": request.path, "body_bytes": self.length, "intercepted": self.is_secure}
 
-    async def _admit(self) -> bool:
-        """Whatever else must be decided once the request has been. Returns whether that had to wait."""
-        return False
-
-    def _detail(self, plain: Outgoing) -> str:
-        """What the event leaves out, as the client sent it."""
-        lines = [plain.method.encode() + b" " + plain.path.encode() + plain.query]
-        lines += map(b": ".join, plain.headers)
-        body = self._spool.peek(_SMALL_REQUEST) if self._spool else self._in_hand
-        if unread := self._length - len(body):
+    def detail(self) -> str:
+        """What the event leaves out, for an approver."""
+        request = self.request
+        lines = [request.method.encode() + b" " + request.path.encode() + request.query]
+        lines += map(b": ".join, request.headers)
+        body = self._spool.peek(_SMALL_BYTES) if self._spool else self.content
+        if unread := self.length - len(body):
             lines.insert(0, b"(%d bytes of the body are streamed, and cannot be shown)" % unread)
         return b"\n".join([*lines, b"", body]).decode(errors="backslashreplace")
 
-    def _prepare(self, upstream: Upstream, inputs: dict[str, Any]) -> None:
-        try:
-            self._attach_credential(upstream.relay)
-        except Blocked as error:
-            raise self._gate.refuse(REQUEST, inputs, str(error), CREDENTIAL_GATE) from None
-
-    async def run(self, upstream: Upstream) -> bool:
-        """Returns whether both connections can be used again."""
-        gate, inputs = self._gate, self._inputs()
-        may_wait, plain = gate.point.may_hold, self._plain
-        if is_prepared_twice := may_wait or self.may_rewrite:
-            self._request = structs.replace(plain, headers=[*plain.headers])
-        self._prepare(upstream, inputs)
+    async def _steps(self, upstream: Upstream) -> bool:
+        gate, inputs = self.gate, self.inputs()
+        may_be_held = gate.point.may_hold
+        may_change = may_be_held or any(filter_.may_rewrite for filter_ in self.filters)
+        request = self._prepared(upstream, inputs)
         gate.review(upstream.permits)
-        is_streamed = self._length > len(self._in_hand)
-        lasts = is_streamed or self._is_websocket or not upstream.is_used or bool(gate.synced) or is_prepared_twice
-        permit = await gate.ask(REQUEST, inputs, lasts, partial(self._detail, plain))
-        self._permits, self._reviewed = [*upstream.permits, permit], 0 if gate.synced or may_wait else gate.point.time
+        is_streamed = self.length > len(self.content)
+        lasts = is_streamed or self.is_websocket or not upstream.is_used or bool(gate.synced) or may_change
+        permit = await gate.ask(REQUEST, inputs, lasts, self.detail)
+        self._permits = [*upstream.permits, permit]
+        self._reviewed_at = 0 if gate.synced or may_be_held else gate.point.time
         failure = "the client went away"
         try:
-            if await self._admit() or permit.has_waited:
+            has_waited = permit.has_waited
+            for filter_ in self.filters:
+                has_waited |= await filter_.on_allowed()
+            if has_waited:
                 self._review()
                 await upstream.renew()
-            if is_prepared_twice:  # A signature goes stale, and covers the body.
-                self._request = self._plain
-                self._prepare(upstream, inputs)
-            reply = await self._ask_upstream(upstream, is_streamed)
-            length = self._reply_length(reply)
-            gate.end(permit, {"status": reply.status} | ({"reply_bytes": length} if length >= 0 else {}))
+            if may_change:  # A signature goes stale, and covers the body.
+                request = self._prepared(upstream, inputs)
+            head = await self._send(request, upstream, is_streamed)
+            length = self._reply_length(head)
+            gate.end(permit, {"status": head.status} | ({"reply_bytes": length} if length >= 0 else {}))
             await gate.durable()
-            if reply.status == 407 and upstream.relay:  # The client would take it for the gateway's own.
+            if head.status == 407 and upstream.proxy:  # The client would take it for the gateway's own.
                 raise Refusal(502, "the operator's proxy failed: it answered 407")
-            is_kept = await self._relay(upstream, reply, length)
+            return await self._relay(head, length, upstream.stream)
         except Refusal as refusal:
             failure = refusal.text
             raise
@@ -201,50 +201,64 @@ class Exchange:
             if self._upload and not self._upload.done():
                 self._upload.cancel()
                 await asyncio.wait([self._upload])
-        return is_kept and self._is_delivered
 
-    def _failure(self, error: BaseException) -> Refusal:
-        text = f"{self._request.origin.spelt()} failed: {cause(error)}".encode(errors="replace")
-        return Refusal(502, (Scrubber(self._secrets).whole(text) if self._secrets else text).decode(errors="replace"))
-
-    async def _ask_upstream(self, upstream: Upstream, is_streamed: bool) -> Head:
-        request, server, was_used = self._request, upstream.stream, upstream.is_used
-        target, headers = request.path.encode() + request.query, request.headers + _UPGRADE * self._is_websocket
-        if upstream.relay:
-            target = b"http://" + request.origin.spelt(80).encode() + target.removeprefix(b"*")
-            headers += upstream.relay.headers
-        if self._length or request.method in _WITH_BODY or b"content-length" in self._head.by_name:
-            headers.append((b"Content-Length", b"%d" % self._length))
-        upstream.is_used = True
+    def _prepared(self, upstream: Upstream, inputs: dict[str, Any]) -> Outgoing:
+        request = self.request.copy()
         try:
-            if self._is_secure and not server.is_secure:
-                await server.secure(self._gateway.dialler.network.trust, request.origin.host)
-            if not was_used or not self._reviewed:
+            for filter_ in self.filters:
+                filter_.on_send(request, upstream)
+        except Blocked as error:
+            raise self.gate.refuse(REQUEST, inputs, str(error), CREDENTIAL_GATE) from None
+        return request
+
+    def _review(self) -> None:
+        point = self.gate.point
+        if point.time != self._reviewed_at or point.clock_has_moved_on():
+            self.gate.review(self._permits)
+            self._reviewed_at = point.time
+
+    async def _send_continue(self) -> None:
+        if self._expects_continue:
+            self._expects_continue = False
+            await self.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _head_bytes(self, request: Outgoing, upstream: Upstream) -> bytes:
+        target, headers = request.path.encode() + request.query, [*request.headers]
+        if self.is_websocket:
+            headers += wire.WEBSOCKET_UPGRADE
+        if upstream.proxy:
+            target = b"http://" + request.origin.spelt(80).encode() + target.removeprefix(b"*")
+            headers += upstream.proxy.headers
+        if self.length or request.method in _WITH_BODY or b"content-length" in self.head.by_name:
+            headers.append((b"Content-Length", b"%d" % self.length))
+        return wire.head_bytes(b"%b %b HTTP/1.1" % (request.method.encode(), target), headers)
+
+    async def _send(self, request: Outgoing, upstream: Upstream, is_streamed: bool) -> Head:
+        """Returns the head of the reply. A streamed body may still be going out."""
+        server, was_used = upstream.stream, upstream.use()
+        try:
+            if self.is_secure and not server.is_secure:
+                await server.secure(self.gateway.connector.network.trust, request.origin.host)
+            if not was_used or not self._reviewed_at:
                 self._review()
-            self._sent = len(self._in_hand)
-            await server.write(
-                wire.head_bytes(b"%b %b HTTP/1.1" % (request.method.encode(), target), headers) + self._in_hand
-            )
+            self._sent = len(self.content)
+            await server.write(self._head_bytes(request, upstream) + self.content)
             self._is_delivered = not is_streamed
             if is_streamed:
-                await self._invite()
+                await self._send_continue()
                 self._upload = asyncio.create_task(self._send_body(server))
             reply = await wire.read_reply(server)
         except (OSError, Malformed) as error:
-            self._raise_uploads_failure()
+            self._raise_if_upload_failed()
             if was_used and isinstance(error, OSError):
                 raise Dropped from None
             raise self._failure(error) from None
-        self._raise_uploads_failure()
+        self._raise_if_upload_failed()
         if reply is None:  # As a kept connection may at any time. The client knows whether it can safely ask again.
             raise Dropped if was_used else self._failure(OSError("it closed the connection without a reply"))
-        if reply.status == 101 and not (self._is_websocket and reply.tokens(b"upgrade") == [b"websocket"]):
+        if reply.status == 101 and not (self.is_websocket and reply.tokens(b"upgrade") == [b"websocket"]):
             raise self._failure(OSError("it switched to a protocol that was not asked for"))
         return reply
-
-    def _raise_uploads_failure(self) -> None:
-        if self._upload and self._upload.done():
-            self._upload.result()
 
     async def _send_body(self, server: Stream) -> None:
         try:
@@ -254,72 +268,44 @@ class Exchange:
                 try:
                     await server.write(data)
                 except TimeoutError:
-                    raise Refusal(504, f"{self._request.origin.spelt()} has stopped taking the body") from None
+                    raise Refusal(504, f"{self.request.origin.spelt()} has stopped taking the body") from None
                 except OSError:  # It may have answered early, and that answer is still to be read.
                     return
-                self._is_delivered = self._sent == self._length
+                self._is_delivered = self._sent == self.length
         except (Refusal, Malformed, OSError):
             server.abort()
             raise
 
+    def _raise_if_upload_failed(self) -> None:
+        if self._upload and self._upload.done():
+            self._upload.result()
+
+    def _failure(self, error: BaseException) -> Refusal:
+        text = f"{self.request.origin.spelt()} failed: {cause(error)}".encode(errors="replace")
+        return Refusal(502, (Scrubber(self._hidden).whole(text) if self._hidden else text).decode(errors="replace"))
+
     def _reply_length(self, reply: Head) -> int:
         try:
-            return 0 if self._is_bodiless(reply) else reply.framing(UNTIL_CLOSED)
+            return 0 if is_bodiless(self.head, reply) else reply.framing(UNTIL_CLOSED)
         except Malformed as error:
             raise self._failure(error) from None
 
-    def _is_bodiless(self, reply: Head) -> bool:
-        return self._request.method == "HEAD" or reply.status in (101, 204, 304)
-
-    def _is_kept(self, reply: Head, length: int) -> bool:
-        return self._head.is_kept and reply.is_kept and length != UNTIL_CLOSED and self._is_delivered
-
-    def _framing(self, reply: Head, length: int | None) -> wire.Headers:
-        """For a body of this `length`, if that is known. HTTP/1.0 has no chunks, so there the close ends it."""
-        if self._is_bodiless(reply):
-            return []
-        if length is None:
-            return [(b"Transfer-Encoding", b"chunked")] * (self._head.version == "1.1")
-        return [(b"Content-Length", b"%d" % length)]
-
-    def _framed(self, data: bytes, is_last: bool) -> bytes:
-        """A piece of a body whose length was not known."""
-        return wire.chunk(data) + wire.LAST_CHUNK * is_last if self._head.version == "1.1" else data
-
-    def _scrubber(self, reply: Head, has_body: bool) -> Scrubber | None:
-        secrets, credential = self._secrets, self._credential
-        if credential and not isinstance(credential, Credential) and reply.status >= 400:  # It may quote the token.
-            secrets = secrets.union(*map(spellings, credential.secrets))
-        if secrets and has_body and set(reply.tokens(b"content-encoding")) - {b"identity"}:
-            raise Refusal(403, "response blocked by egress control: it is compressed, so it cannot be scrubbed")
-        return Scrubber(secrets) if secrets else None
-
-    async def _relay(self, upstream: Upstream, reply: Head, length: int) -> bool:
-        client, server, scrubber = self._client, upstream.stream, self._scrubber(reply, length != 0)
-        body, first, headers = Body(server, length), b"", reply.end_to_end(MARKER)
-        is_kept = self._is_kept(reply, length)
+    async def _relay(self, head: Head, length: int, server: Stream) -> bool:
+        for filter_ in self.filters:
+            filter_.on_reply(head)
+        scrubber = Scrubber(self._hidden) if self._hidden else None
+        reply = self._reply = Reply(self.head, head, length, server, self.client, scrubber)
+        if not self._is_delivered:
+            reply.close_afterwards()
         try:
-            if length > 0 and (length <= len(server.buffer) or (scrubber and length <= _SMALL_REPLY)):
-                first = await body.whole()
-                first = scrubber.whole(first) if scrubber else first
-                length = len(first)
+            for filter_ in self.filters:
+                if await filter_.relay(reply):
+                    return reply.is_kept
+            await reply.pass_on()
         except (OSError, Malformed) as error:
-            self._raise_uploads_failure()
+            self._raise_if_upload_failed()
             raise self._failure(error) from None
-        is_measured = body.is_over or (length > 0 and not scrubber)
-        headers += self._framing(reply, length if is_measured else None)
-        if self._is_bodiless(reply) and reply.status not in (101, 204):  # It is that of the body that a GET would have.
-            headers += [pair for pair in reply.headers if pair[0].lower() == b"content-length"]
-        headers += _UPGRADE if reply.status == 101 else [] if is_kept else [(b"Connection", b"close")]
-        head = wire.head_bytes(b"HTTP/1.1 %d %b" % (reply.status, reply.phrase), headers)
-        self.is_replying = True
-        await client.write((scrubber.whole(head) if scrubber else head) + first)
-        if reply.status == 101:
-            await websocket.relay(client, server, self._review, scrubber)
+        if head.status == 101:
+            await websocket.relay(self.client, server, self._review, scrubber)
             return False
-        while not body.is_over:
-            data = await body.read()
-            if scrubber:
-                data = scrubber.feed(data) + (scrubber.rest() if body.is_over else b"")
-            await client.write(data if is_measured else self._framed(data, body.is_over))
-        return is_kept
+        return reply.is_kept

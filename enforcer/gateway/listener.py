@@ -3,9 +3,9 @@
 import asyncio
 import socket
 
-from enforcer.gateway.connection import Client
-from enforcer.gateway.exchange import Gateway
+from enforcer.gateway.connection import Connection
 from enforcer.gateway.gate import Gate
+from enforcer.gateway.shared import Gateway
 from enforcer.http.stream import Stream
 
 MAX_CLIENTS = 1024
@@ -14,33 +14,33 @@ MAX_CLIENTS = 1024
 
 async def accept(gateway: Gateway, gate: Gate, listener: socket.socket, token: str | None = None) -> None:
     """Until it is cancelled, which closes the listener and ends its clients."""
-    loop, room = asyncio.get_running_loop(), asyncio.Semaphore(MAX_CLIENTS)
-    clients: dict[asyncio.Task[None], tuple[Stream, Client]] = {}
+    loop, slots = asyncio.get_running_loop(), asyncio.Semaphore(MAX_CLIENTS)
+    clients: dict[asyncio.Task[None], tuple[Stream, Connection]] = {}
 
     def gone(task: asyncio.Task[None]) -> None:
         clients.pop(task)[0].close()
-        room.release()
+        slots.release()
 
-    def cut() -> None:
+    def cut_suspended() -> None:
         for task, (_, client) in clients.items():
             if gate.point.suspension(client.session):
                 task.cancel()
 
     listener.setblocking(False)
-    gate.point.on_suspension.append(cut)
+    gate.point.on_suspension.append(cut_suspended)
     try:
-        while await room.acquire():
+        while await slots.acquire():
             try:
                 stream = Stream((await loop.sock_accept(listener))[0])
             except OSError:  # There may be no descriptor to spare just now.
-                room.release()
+                slots.release()
                 await asyncio.sleep(0.1)
             else:
-                task = asyncio.create_task((client := Client(gateway, gate, stream, token)).serve())
+                task = asyncio.create_task((client := Connection(gateway, gate, stream, token)).serve())
                 clients[task] = stream, client
                 task.add_done_callback(gone)
     finally:
-        gate.point.on_suspension.remove(cut)
+        gate.point.on_suspension.remove(cut_suspended)
         for task in clients:
             task.cancel()
         await asyncio.gather(*clients, return_exceptions=True)

@@ -1,4 +1,4 @@
-"""The way out: the resolver, the dialer, the roots of trust, and the operator's own proxy."""
+"""The way out: DNS, sockets, the roots of trust, and the operator's own proxy."""
 
 import asyncio
 import base64
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from enforcer.gateway.addresses import is_address
-from enforcer.gateway.scrubbing import telling
+from enforcer.gateway.scrubber import distinctive
 from enforcer.http.refusals import Refusal
 from enforcer.http.targets import Origin
 
@@ -39,11 +39,11 @@ def _proxy(environment: Mapping[str, str], name: str) -> Proxy | str | None:
         return Proxy(at, [], [])
     password = unquote(parts.password or "")
     basic = base64.b64encode(f"{unquote(parts.username)}:{password}".encode())
-    return Proxy(at, [(b"Proxy-Authorization", b"Basic " + basic)], [basic.decode(), *telling(password)])
+    return Proxy(at, [(b"Proxy-Authorization", b"Basic " + basic)], [basic.decode(), *distinctive(password)])
 
 
 def is_local(host: str) -> bool:
-    """Such a name is the loopback's with no DNS query. `dialling` still refuses all but one unless they are listed."""
+    """Such a name is the loopback's with no DNS query. `Connector` still refuses all but one unless they are listed."""
     return f".{host}".endswith((".localhost", ".box.internal"))
 
 

@@ -1,4 +1,4 @@
-"""From a host to a connection: the name is decided before any DNS query, and then each address before it is dialled."""
+"""From a host to a connection: the name is decided before any DNS query, and each address before it is tried."""
 
 import asyncio
 import ssl
@@ -29,10 +29,15 @@ class Upstream(Struct):
     origin: Origin
     stream: Stream
     permits: list[Permit]
-    relay: Proxy | None
+    proxy: Proxy | None
     """The operator's proxy, if that is what `stream` speaks HTTP to."""
     open: Callable[[], Awaitable[Stream]]
     is_used: bool = False
+
+    def use(self) -> bool:
+        """Note that a request is being sent. Returns whether one has been before."""
+        was_used, self.is_used = self.is_used, True
+        return was_used
 
     async def renew(self) -> None:
         """After a wait, in which the host may have hung up. It is the same address, under the same permits."""
@@ -50,11 +55,11 @@ def cause(error: BaseException) -> str:
     return "it timed out" if isinstance(error, TimeoutError) else getattr(error, "strerror", None) or str(error)
 
 
-class Dialler(Struct):
+class Connector(Struct):
     network: Network
     private_hosts: tuple[str, ...]
 
-    async def connect(self, gate: Gate, to: Origin, is_tunnel: bool) -> Upstream:
+    async def connect(self, gate: Gate, to: Origin, *, is_tunnel: bool) -> Upstream:
         named = {"host": to.host, "port": to.port}
         by_name = await gate.ask(CONNECT, named, lasts=True)
         proxy = self.network.proxy_for(to, is_tunnel)

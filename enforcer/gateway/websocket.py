@@ -4,7 +4,7 @@ import asyncio
 import struct
 from collections.abc import Callable
 
-from enforcer.gateway.scrubbing import Scrubber
+from enforcer.gateway.scrubber import Scrubber
 from enforcer.http.refusals import Malformed
 from enforcer.http.stream import Stream
 from enforcer.http.wire import Body, Head

@@ -12,6 +12,7 @@ from enforcer.http.stream import STALL_SECONDS, Stream
 MAX_HEAD_BYTES, MAX_FIELDS = 64 << 10, 256
 CHUNKED, UNTIL_CLOSED = -1, -2
 LAST_CHUNK = b"0\r\n\r\n"
+WEBSOCKET_UPGRADE = (b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")
 
 _MAX_LINE_BYTES = 8 << 10
 _CHUNKS_IN_A_TURN = 64
@@ -22,7 +23,7 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")
 _REQUEST_LINE = re.compile(rb"([A-Z][A-Z_-]{0,31}) ([!-~\x80-\xff]++)(?= HTTP/)")
 _STATUS_LINE = re.compile(rb"HTTP/[0-9]\.[0-9] [1-9][0-9]{2}(?: [\t -~\x80-\xff]*+)?\r\n")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
-_OF_THIS_HOP = frozenset(
+_HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-connection proxy-authorization proxy-authenticate te trailer transfer-encoding "
     b"upgrade content-length expect alt-svc".split()
 )
@@ -55,8 +56,12 @@ class Head:
         value = self.by_name.get(name)
         return [token for part in value.lower().split(b",") if (token := part.strip())] if value else []
 
+    @property
+    def is_compressed(self) -> bool:
+        return any(coding != b"identity" for coding in self.tokens(b"content-encoding"))
+
     def end_to_end(self, *without: bytes) -> Headers:
-        dropped = _OF_THIS_HOP.union(without, self.tokens(b"connection"))
+        dropped = _HOP_BY_HOP.union(without, self.tokens(b"connection"))
         return [pair for pair in self.headers if pair[0].lower() not in dropped]
 
     def framing(self, otherwise: int) -> int:
@@ -144,7 +149,7 @@ class Body:
 
     def __init__(self, stream: Stream, framing: int, is_request: bool = False) -> None:
         self._stream, self._framing = stream, framing
-        self._patience = STALL_SECONDS if is_request else None  # A reply may be a stream of rare events.
+        self._timeout = STALL_SECONDS if is_request else None  # A reply may be a stream of rare events.
         self._left, self._chunks = max(framing, 0), 0
         self.is_over = framing == 0
 
@@ -164,19 +169,19 @@ class Body:
         self.is_over = not self._left and self._framing != CHUNKED
         return data
 
-    async def whole(self, limit: float = float("inf"), hold: Callable[[int], None] = lambda _: None) -> bytes:
-        """`hold` is told the size so far, and may raise."""
+    async def whole(self, limit: float = float("inf"), reserve: Callable[[int], None] = lambda _: None) -> bytes:
+        """`reserve` is told the size so far, and may raise."""
         data = bytearray()
         while not self.is_over:
             require_within(len(data) + self._left, limit)
             data += await self.read()
-            hold(len(data))
+            reserve(len(data))
         require_within(len(data), limit)
         return bytes(data)
 
     async def _more(self) -> None:
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 if not await self._stream.more():
                     raise Malformed("it ends within its body")
         except TimeoutError:
@@ -203,8 +208,8 @@ class Body:
             raise Malformed("a chunk does not start with its size")
         self._left = int(size[1], 16)
         if not self._left:
-            room = MAX_HEAD_BYTES
+            allowance = MAX_HEAD_BYTES
             while trailer := await self._line():
-                if (room := room - len(trailer) - 64) < 0:
+                if (allowance := allowance - len(trailer) - 64) < 0:
                     raise Malformed(f"its trailers are larger than the limit of {MAX_HEAD_BYTES:,} bytes", 431)
             self.is_over = True

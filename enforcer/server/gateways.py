@@ -24,7 +24,7 @@ from ingest.errors import StateError
 from ingest.log.state import private_file
 
 if TYPE_CHECKING:
-    from enforcer.gateway.exchange import Gateway
+    from enforcer.gateway.shared import Gateway
     from enforcer.tokenise.guards import Protection
 
 CERTIFICATE, VARIABLES = "proxy.pem", "proxy.env"
@@ -87,14 +87,14 @@ class Gateways:
     @cached_property
     def gateway(self) -> "Gateway":
         from enforcer.gateway.authority import Authority
-        from enforcer.gateway.exchange import Gateway
+        from enforcer.gateway.shared import Gateway
         from enforcer.gateway.spool import Spools
-        from enforcer.gateway.upstream import Dialler
+        from enforcer.gateway.upstream import Connector
 
-        dialler = Dialler(self.egress.network, self.egress.egress.private_hosts)
+        connector = Connector(self.egress.network, self.egress.egress.private_hosts)
         egress, spools = self.egress, Spools(self._state)
         return Gateway(
-            Authority(), egress.credentials, dialler, spools, self._say, egress.egress.servers, egress.protection
+            Authority(), egress.credentials, connector, spools, self._say, egress.egress.servers, egress.protection
         )
 
     async def attend(self, handover: Handover, descriptors: list[int], denied: Denied) -> None:

@@ -8,7 +8,7 @@ import time
 import tracemalloc
 from functools import partial
 
-from enforcer.gateway.scrubbing import Scrubber
+from enforcer.gateway.scrubber import Scrubber
 from enforcer.http import targets, wire
 from enforcer.http.event_stream import EventReader, is_message
 from enforcer.http.stream import Stream

@@ -9,11 +9,11 @@ import uvloop
 from enforcer.config.routes import Egress
 from enforcer.gateway.authority import Authority
 from enforcer.gateway.credentials import Credentials
-from enforcer.gateway.exchange import Gateway
 from enforcer.gateway.gate import Gate
 from enforcer.gateway.listener import accept
+from enforcer.gateway.shared import Gateway
 from enforcer.gateway.spool import Spools
-from enforcer.gateway.upstream import Dialler
+from enforcer.gateway.upstream import Connector
 from tests.helpers.box import PERMIT_ALL
 from tests.helpers.hosts import PUBLIC, TOKEN, Injected, Proxy, calls_under
 
@@ -28,7 +28,7 @@ def gateway(tmp_path):
         shared = Gateway(
             Authority(),
             credentials or Credentials(Egress()),
-            Dialler(network, private_hosts),
+            Connector(network, private_hosts),
             Spools(tmp_path, limit),
             faults.append,
             servers,

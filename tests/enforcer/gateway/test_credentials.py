@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from enforcer.config.shape import read_egress
 from enforcer.gateway.credentials import Credentials, Outgoing
-from enforcer.gateway.scrubbing import Scrubber
+from enforcer.gateway.scrubber import Scrubber
 from enforcer.gateway.signing import Profile
 from enforcer.http.refusals import Blocked
 from enforcer.http.targets import Origin

@@ -13,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enforcer.config.shape import read_egress
-from enforcer.gateway import connection, listener, remote_mcp, upstream, websocket
-from enforcer.gateway.scrubbing import Scrubber
+from enforcer.gateway import connection, listener, upstream, websocket
+from enforcer.gateway.filters import mcp
+from enforcer.gateway.scrubber import Scrubber
 from enforcer.gateway.spool import Spool, Spools
 from enforcer.http import stream, wire
 from enforcer.http.refusals import Malformed, Refusal
@@ -264,7 +265,7 @@ def test_a_flood_of_mcp_sessions_does_not_free_the_id_of_a_reply_that_may_yet_co
         body = json.dumps({"jsonrpc": "2.0"} | message)
         return proxy.fetch(site, "/", "POST", body, Mcp_Session_Id=session).body
 
-    monkeypatch.setattr(remote_mcp, "_MAX_SESSIONS", 4)
+    monkeypatch.setattr(mcp, "_MAX_SESSIONS", 4)
     site = host(lambda handler: say(handler, b"", 202), "a.example")
     table = f'[mcp.a]\ntype = "http"\ndestinations = ["{site.authority}"]'
     servers = read_egress(str(write("box.toml", table))).servers

@@ -56,7 +56,7 @@ def test_an_idle_stream_keeps_no_room_for_an_event_that_has_passed(route):
         connection.request("POST", "/", CALL, {"Accept": "text/event-stream", "Reply-Size": MIB, "Stay-Open": "1"})
         reply = connection.getresponse()
         assert any(len(line) > MIB for line in reply)
-        eventually(lambda: proxy.shared.room.used == 0)
+        eventually(lambda: proxy.shared.budget.used == 0)
 
 
 @pytest.mark.parametrize("type_", ["application/json", "text/event-stream"])
@@ -72,7 +72,7 @@ def test_a_full_gateway_refuses_only_large_messages(route, type_):
         return b'"padding"' in text, reply.status, FULL.encode() in text
 
     proxy, site = route
-    (room := proxy.shared.room).size = 3 * MIB
+    (room := proxy.shared.budget).size = 3 * MIB
     assert post(MIB, MIB // 2) == (True, 200, False)
     eventually(lambda: room.used == 0)
     with proxy.tunnel(site) as stalled:

@@ -12,17 +12,17 @@ _MIN_PART_CHARS = 8
 _TOKEN = (string.ascii_letters + string.digits + "-._~+/=%\\:").encode()
 
 
-def telling(*parts: str) -> list[str]:
+def distinctive(*parts: str) -> list[str]:
     """Those parts of a secret that are too long to be ordinary text, or a dummy such as `X`."""
     return [part for part in parts if len(part) >= _MIN_PART_CHARS]
 
 
-class _Sought:
+class _Search:
     def __init__(self, secrets: frozenset[bytes]) -> None:
         self._secrets, self._in_base64 = secrets, Base64Echoes(secrets)
         longest_first = sorted(secrets, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
-        self.most_held = max(len(longest_first[0]) - 1, self._in_base64.longest)
+        self.max_held = max(len(longest_first[0]) - 1, self._in_base64.longest)
         alphabet = re.escape(bytes(set(_TOKEN).union(*secrets)))
         self.run_backwards = re.compile(b"(?:[%b]++|%b)*+" % (alphabet, WRAP_BACKWARDS))
 
@@ -34,7 +34,7 @@ class _Sought:
         return sorted(spans)
 
 
-_sought = lru_cache(64)(_Sought)
+_search = lru_cache(64)(_Search)
 
 
 class Scrubber:
@@ -46,13 +46,13 @@ class Scrubber:
     """
 
     def __init__(self, secrets: frozenset[bytes]) -> None:
-        self._sought = _sought(secrets)
+        self._search = _search(secrets)
         self._held = b""
 
     def _split(self, data: bytes, cut: int) -> tuple[bytes, bytes]:
         """What is before `cut`, scrubbed, and the rest. The cut moves past an echo that lies across it."""
         parts, done = [], 0
-        for start, end in self._sought.spans(data):
+        for start, end in self._search.spans(data):
             if start >= max(cut, done):
                 break
             if start >= done:
@@ -65,7 +65,7 @@ class Scrubber:
 
     def feed(self, data: bytes) -> bytes:
         data = self._held + data
-        run = self._sought.run_backwards.match(data[: -self._sought.most_held - 1 : -1])
+        run = self._search.run_backwards.match(data[: -self._search.max_held - 1 : -1])
         assert run
         scrubbed, self._held = self._split(data, len(data) - run.end())
         return scrubbed

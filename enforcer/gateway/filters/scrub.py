@@ -1,0 +1,28 @@
+"""Names the secrets that a host could echo, and sees to it that its reply can be searched for them."""
+
+from enforcer.gateway.credentials import Outgoing
+from enforcer.gateway.exchange import Exchange
+from enforcer.gateway.filters import Filter
+from enforcer.gateway.reply import Reply
+from enforcer.gateway.upstream import Upstream
+from enforcer.http.refusals import Refusal
+
+
+class Scrub(Filter):
+    def __init__(self, exchange: Exchange, *, has_credential: bool) -> None:
+        super().__init__(exchange)
+        self._has_credential = has_credential
+
+    def on_send(self, request: Outgoing, upstream: Upstream) -> None:
+        secrets = self.exchange.gateway.credentials.echoable(request.origin)
+        if upstream.proxy:  # Its error pages may quote the request.
+            secrets += upstream.proxy.secrets
+        if secrets or self._has_credential:
+            self.exchange.hide(secrets)
+            request.remove(b"sec-websocket-extensions")
+            request.set(b"Accept-Encoding", b"identity")
+
+    async def relay(self, reply: Reply) -> bool:
+        if reply.scrubber and reply.length and reply.head.is_compressed:
+            raise Refusal(403, "response blocked by egress control: it is compressed, so it cannot be scrubbed")
+        return False

@@ -1,0 +1,75 @@
+"""A host's reply on its way to the client, framed anew."""
+
+from enforcer.gateway.scrubber import Scrubber
+from enforcer.http import wire
+from enforcer.http.refusals import MARKER
+from enforcer.http.stream import Stream
+from enforcer.http.wire import Body, Head, Headers
+
+_SMALL_BYTES = 1 << 20
+"""A body up to this size is scrubbed whole, so that it keeps a Content-Length."""
+
+
+def is_bodiless(request: Head, reply: Head) -> bool:
+    return request.method == "HEAD" or reply.status in (101, 204, 304)
+
+
+class Reply:
+    def __init__(
+        self, request: Head, head: Head, length: int, server: Stream, client: Stream, scrubber: Scrubber | None
+    ) -> None:
+        """`length` is that of the body as the host sends it, or `CHUNKED` or `UNTIL_CLOSED`."""
+        self.head, self.length, self.scrubber = head, length, scrubber
+        self.body, self.headers = Body(server, length), head.end_to_end(MARKER)
+        self._server, self._client = server, client
+        self._is_bodiless, self._can_chunk = is_bodiless(request, head), request.version == "1.1"
+        self.is_kept = request.is_kept and head.is_kept and length != wire.UNTIL_CLOSED
+        """Whether both connections can be used again afterwards."""
+        self.has_begun = False
+
+    def close_afterwards(self) -> None:
+        self.is_kept = False
+
+    def scrubbed(self, data: bytes) -> bytes:
+        """For what is whole. The pieces of a body go through `scrubber.feed`."""
+        return self.scrubber.whole(data) if self.scrubber else data
+
+    def head_bytes(self, headers: Headers, length: int | None, phrase: bytes) -> bytes:
+        """Scrubbed, for a body of this `length` if that is known. HTTP/1.0 has no chunks, so there a close ends it."""
+        headers = [*headers]
+        if not self._is_bodiless:
+            if length is not None:
+                headers.append((b"Content-Length", b"%d" % length))
+            elif self._can_chunk:
+                headers.append((b"Transfer-Encoding", b"chunked"))
+        if self.head.status == 101:
+            headers += wire.WEBSOCKET_UPGRADE
+        elif not self.is_kept:
+            headers.append((b"Connection", b"close"))
+        return self.scrubbed(wire.head_bytes(b"HTTP/1.1 %d %b" % (self.head.status, phrase), headers))
+
+    def framed(self, data: bytes, *, is_last: bool) -> bytes:
+        """A piece of a body whose length was not known."""
+        if not self._can_chunk:
+            return data
+        return wire.chunk(data) + wire.LAST_CHUNK if is_last else wire.chunk(data)
+
+    async def write(self, data: bytes) -> None:
+        self.has_begun = True
+        await self._client.write(data)
+
+    async def pass_on(self) -> None:
+        """Send it with no change but scrubbing."""
+        head, body, length, scrubber, first = self.head, self.body, self.length, self.scrubber, b""
+        if length > 0 and (length <= len(self._server.buffer) or (scrubber and length <= _SMALL_BYTES)):
+            first = self.scrubbed(await body.whole())
+            length = len(first)
+        has_length = body.is_over or (length > 0 and not scrubber)
+        if self._is_bodiless and head.status not in (101, 204):  # It is that of the body that a GET would have.
+            self.headers += [pair for pair in head.headers if pair[0].lower() == b"content-length"]
+        await self.write(self.head_bytes(self.headers, length if has_length else None, head.phrase) + first)
+        while not body.is_over:
+            data = await body.read()
+            if scrubber:
+                data = scrubber.feed(data) + (scrubber.rest() if body.is_over else b"")
+            await self._client.write(data if has_length else self.framed(data, is_last=body.is_over))
