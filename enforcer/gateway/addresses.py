@@ -1,6 +1,7 @@
 """How events spell an address, and which addresses are refused whatever the policy says."""
 
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import NotRequired, TypedDict
 
 HOST_LOOPBACK = "host.box.internal"
 
@@ -10,19 +11,26 @@ _PUBLIC_IPV6 = ip_network("2000::/3")
 _NOT_PUBLIC = [*map(ip_network, ("168.63.129.16/32", "192.0.0.0/24"))]
 
 
+class AddressInputs(TypedDict):
+    ip: str
+    ip4: NotRequired[str]
+    ip6: NotRequired[str]
+
+
 def _wrapped(address: IPv6Address) -> IPv4Address | None:
     if int(address) > 1 and any(address in network for network in _WRAPPERS):
         return IPv4Address(int(address) & 0xFFFFFFFF)
     return address.ipv4_mapped or address.sixtofour or (address.teredo[1] if address.teredo else None)
 
 
-def inputs_of(text: str) -> dict[str, str]:
+def inputs_of(text: str) -> AddressInputs:
     """`ip`, and `ip4` or `ip6`. An IPv6 address that wraps an IPv4 one has both."""
     address = ip_address(text.partition("%")[0])
     if isinstance(address, IPv4Address):
         return {"ip": str(address), "ip4": str(address)}
-    inner = _wrapped(address)
-    return {"ip": str(inner or address), "ip6": str(address)} | ({"ip4": str(inner)} if inner else {})
+    if inner := _wrapped(address):
+        return {"ip": str(inner), "ip4": str(inner), "ip6": str(address)}
+    return {"ip": str(address), "ip6": str(address)}
 
 
 def is_public(text: str) -> bool:

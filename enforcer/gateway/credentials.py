@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import quote, quote_plus, unquote_to_bytes
 
@@ -52,11 +53,12 @@ class Outgoing(Struct):
         return Outgoing(self.method, self.origin, self.path, self.query, [*self.headers])
 
 
-def spellings(secret: str) -> set[bytes]:
+@lru_cache(256)
+def spellings(secret: str) -> frozenset[bytes]:
     """The forms in which a server is likely to echo it."""
     escaped = json.dumps(secret)[1:-1]
     forms = secret, quote(secret, safe=""), quote(secret), quote_plus(secret), escaped, escaped.replace("/", "\\/")
-    return {form.encode() for form in forms} | {base64.b64encode(secret.encode()).rstrip(b"=")}
+    return frozenset(form.encode() for form in forms) | {base64.b64encode(secret.encode()).rstrip(b"=")}
 
 
 class Credential(Struct):

@@ -7,7 +7,6 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 from enforcer.base.memory import Reservation
 from enforcer.gateway import websocket
@@ -23,6 +22,7 @@ from enforcer.http import wire
 from enforcer.http.refusals import Blocked, Malformed, Refusal
 from enforcer.http.stream import Stream
 from enforcer.http.wire import CHUNKED, UNTIL_CLOSED, Body, Head
+from ingest.inputs import Inputs, http_inputs
 
 CREDENTIAL_GATE = "enforcement:credential"
 
@@ -147,11 +147,17 @@ class Exchange:
         """Have these scrubbed from the reply, and from the text of any failure of the host's."""
         self._hidden = self._hidden.union(*map(spellings, secrets))
 
-    def inputs(self) -> dict[str, Any]:
+    def inputs(self) -> Inputs:
         """Those of `http:request`."""
         request = self.request
-        inputs: dict[str, Any] = {"host": request.origin.host, "port": request.origin.port, "method": request.method}
-        return inputs | {"path": request.path, "body_bytes": self.length, "intercepted": self.is_secure}
+        return http_inputs(
+            host=request.origin.host,
+            port=request.origin.port,
+            method=request.method,
+            path=request.path,
+            body_bytes=self.length,
+            intercepted=self.is_secure,
+        )
 
     def detail(self) -> str:
         """What the event leaves out, for an approver."""
@@ -202,7 +208,7 @@ class Exchange:
                 self._upload.cancel()
                 await asyncio.wait([self._upload])
 
-    def _prepared(self, upstream: Upstream, inputs: dict[str, Any]) -> Outgoing:
+    def _prepared(self, upstream: Upstream, inputs: Inputs) -> Outgoing:
         request = self.request.copy()
         try:
             for filter_ in self.filters:

@@ -16,6 +16,7 @@ from enforcer.http import wire
 from enforcer.http.refusals import Malformed, Refusal
 from enforcer.http.stream import Stream
 from enforcer.http.targets import Origin
+from ingest.inputs import Inputs, connect_inputs
 
 _MAX_ADDRESSES = 8
 _PROXY_SECONDS = 30
@@ -55,13 +56,16 @@ def cause(error: BaseException) -> str:
     return "it timed out" if isinstance(error, TimeoutError) else getattr(error, "strerror", None) or str(error)
 
 
+def _inputs(to: Origin, address: str) -> Inputs:
+    return connect_inputs(host=to.host, port=to.port, **addresses.inputs_of(address))
+
+
 class Connector(Struct):
     network: Network
     private_hosts: tuple[str, ...]
 
     async def connect(self, gate: Gate, to: Origin, *, is_tunnel: bool) -> Upstream:
-        named = {"host": to.host, "port": to.port}
-        by_name = await gate.ask(CONNECT, named, lasts=True)
+        by_name = await gate.ask(CONNECT, connect_inputs(host=to.host, port=to.port), lasts=True)
         proxy = self.network.proxy_for(to, is_tunnel)
         try:
             found = (await self.network.resolve(to.host))[:_MAX_ADDRESSES]
@@ -72,7 +76,7 @@ class Connector(Struct):
         if to.host != addresses.HOST_LOOPBACK and not any(host_matches(host, to.host) for host in self.private_hosts):
             for address in found:
                 if not addresses.is_public(address):
-                    raise gate.refuse(CONNECT, named | addresses.inputs_of(address), _PRIVATE)
+                    raise gate.refuse(CONNECT, _inputs(to, address), _PRIVATE)
         problem = "it has no address"
         # A proxy picks the address itself, so it is asked once, and only if every address would be allowed.
         for group in [found] if proxy else [[address] for address in found]:
@@ -80,7 +84,7 @@ class Connector(Struct):
             failure: str | None = "it was given up before it was open"
             try:
                 for address in group:
-                    inputs = named | addresses.inputs_of(address)
+                    inputs = _inputs(to, address)
                     permits.append(await gate.ask(CONNECT, inputs, lasts=True, after=by_name))
                 gate.review([by_name])  # The history may have moved on during the query.
                 opening = partial(self._open, to, group, proxy, is_tunnel)

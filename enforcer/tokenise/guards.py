@@ -16,6 +16,7 @@ from enforcer.tokenise.fields import Field
 from enforcer.tokenise.resolver import Resolver
 from enforcer.tokenise.tokeniser import Search, Tokeniser
 from enforcer.tokenise.vault import Vault
+from ingest.inputs import resolve_inputs, tokenise_inputs
 from ingest.tools.call import Effect
 from ingest.tools.loose_json import decode, encode
 from ingest.vocabulary import RESOLVE, TOKENISE
@@ -42,7 +43,7 @@ class Guard(Struct, frozen=True):
     def tokenising(self, tokeniser: Tokeniser) -> list[Effect]:
         """What must be allowed before the agent gets the latest of what it has rewritten."""
         counts = sorted(tokeniser.take_counts().items())
-        return [Effect(TOKENISE, {"source": self.place, "kind": kind, "count": count}) for kind, count in counts]
+        return [self._tokenise(kind, count) for kind, count in counts]
 
     def resolving(self, resolver: Resolver) -> list[Effect]:
         """What must be allowed before its values are sent."""
@@ -52,15 +53,18 @@ class Guard(Struct, frozen=True):
             by_kind[kind].append(token)
         return [self._resolve(kind, tokens) for kind, tokens in by_kind.items()]
 
+    def _tokenise(self, kind: str, count: int) -> Effect:
+        return Effect(TOKENISE, tokenise_inputs(source=self.place, kind=kind, count=count))
+
     def _resolve(self, kind: str, tokens: list[str]) -> Effect:
         listed = tokens[:_MOST_TOKENS_LOGGED]
-        return Effect(RESOLVE, {"destination": self.place, "kind": kind, "count": len(tokens), "tokens": listed})
+        return Effect(RESOLVE, resolve_inputs(destination=self.place, kind=kind, count=len(tokens), tokens=listed))
 
     def refusal(self, is_reply: bool, error: Exception) -> tuple[Effect, str]:
         """What to log, and to say."""
         if is_reply:
             why = f"The reply is withheld: `[protect]` cannot tokenise it, since {error}"
-            return Effect(TOKENISE, {"source": self.place, "kind": "", "count": 0}), why
+            return self._tokenise("", 0), why
         return self._resolve("", []), f"The request is not sent: `[protect]` cannot resolve its tokens, since {error}"
 
     def from_server(self, message: dict[str, Any], lists_tools: bool) -> list[Effect]:
