@@ -1,19 +1,12 @@
 """A WebSocket, after its upgrade: bytes both ways, with the client's reviewed and the server's scrubbed."""
 
 import asyncio
-import struct
 from collections.abc import Callable
 
 from enforcer.gateway.scrubber import Scrubber
-from enforcer.http.refusals import Malformed
 from enforcer.http.stream import Stream
-from enforcer.http.wire import Body, Head
+from enforcer.http.wire import Head
 
-_FINAL, _CONTROL = 0x80, 0x08
-_CLOSE, _PING, _PONG = 0x88, 0x89, 0x8A
-_MAY_COME = {False: (0x01, 0x02, 0x81, 0x82, _CLOSE, _PING, _PONG), True: (0x00, 0x80, _CLOSE, _PING, _PONG)}
-"""A frame's first byte, by whether a message has begun and not ended."""
-_MAX_CONTROL_BYTES = 125
 _FRAMES_IN_A_TURN = 64
 
 
@@ -25,65 +18,41 @@ def is_asked_for(head: Head) -> bool:
     )
 
 
-def _frame(first: int, payload: bytes) -> bytes:
-    size = len(payload)
-    if size <= _MAX_CONTROL_BYTES:
-        return struct.pack("!BB", first, size) + payload
-    return (
-        struct.pack("!BBH", first, 126, size) if size < 1 << 16 else struct.pack("!BBQ", first, 127, size)
-    ) + payload
-
-
-def _control(first: int, scrubbed: bytes) -> bytes:
-    """A mask may make it too long. The reason for a close must stay UTF-8."""
-    cut = scrubbed[:_MAX_CONTROL_BYTES]
-    return cut[:2] + cut[2:].decode(errors="ignore").encode() if first == _CLOSE and cut != scrubbed else cut
-
-
 async def _copy(source: Stream, sink: Stream, check: Callable[[], None]) -> None:
     while data := await source.read():
         check()
         await sink.write(data)
 
 
-async def _scrub(server: Stream, client: Stream, scrubber: Scrubber) -> None:
-    """A secret may lie across frames, and its mask has another length, so each message is cut into frames anew."""
-    kind, frames, is_within = 0, 0, False
-    while server.buffer or await server.more():
-        first, second = await Body(server, 2).whole()
-        if first not in _MAY_COME[is_within] or second > (_MAX_CONTROL_BYTES if first & _CONTROL else 127):
-            raise Malformed("a frame is compressed, masked, too long or out of turn, so it cannot be scrubbed")
-        size = second if second < 126 else int.from_bytes(await Body(server, 2 if second == 126 else 8).whole())
-        payload = Body(server, size)
-        if first & _CONTROL:
-            await client.write(_frame(first, _control(first, scrubber.whole(await payload.whole()))))
-        else:
-            kind, is_within = first & 0x0F or kind, not first & _FINAL
-            while True:
-                data, is_last = scrubber.feed(await payload.read()), payload.is_over and first & _FINAL
-                if data or is_last:
-                    await client.write(_frame(kind | _FINAL, data + scrubber.rest()) if is_last else _frame(kind, data))
-                    kind = 0
-                if payload.is_over:
-                    break
-        if not (frames := frames + 1) % _FRAMES_IN_A_TURN:
-            await asyncio.sleep(0)
+async def _copy_scrubbed(server: Stream, client: Stream, scrubber: Scrubber) -> None:
+    from enforcer.gateway.websocket_frames import FrameScrubber  # wsproto is slow to load, and seldom needed.
+
+    frames, count = FrameScrubber(scrubber), 0
+    while data := await server.read():
+        for frame in frames.feed(data):
+            await client.write(frame)
+            count += 1
+            if not count % _FRAMES_IN_A_TURN:  # A buffer of tiny frames must not hold up decisions.
+                await asyncio.sleep(0)
+    frames.require_whole()
 
 
 async def relay(client: Stream, server: Stream, review: Callable[[], None], scrubber: Scrubber | None) -> None:
     """Until the server has ended, or the client has been refused."""
-    down = asyncio.create_task(_scrub(server, client, scrubber) if scrubber else _copy(server, client, lambda: None))
+    down = asyncio.create_task(
+        _copy_scrubbed(server, client, scrubber) if scrubber else _copy(server, client, lambda: None)
+    )
     up = asyncio.create_task(_copy(client, server, review))
     try:
         done, _ = await asyncio.wait((down, up), return_when=asyncio.FIRST_COMPLETED)
-        # A server that has gone may have left its last words to be read.
+        # A server that has gone may have left something still to be read.
         if down in done or (isinstance(error := up.exception(), OSError) and not isinstance(error, TimeoutError)):
             await down
         else:
             up.result()
             down.cancel()
             await asyncio.wait([down])
-            await server.finish()  # The client's last words may still be on their way.
+            await server.finish()  # What the client last sent may still be on its way.
     finally:
         for task in (down, up):
             task.cancel()

@@ -17,6 +17,7 @@ from enforcer.gateway import connection, listener, upstream, websocket
 from enforcer.gateway.filters import mcp
 from enforcer.gateway.scrubber import Scrubber
 from enforcer.gateway.spool import Spool, Spools
+from enforcer.gateway.websocket_frames import FrameScrubber
 from enforcer.http import stream, wire
 from enforcer.http.refusals import Malformed, Refusal
 from enforcer.http.stream import Stream
@@ -252,6 +253,18 @@ def scrubbed(frames):
 def test_a_websocket_frame_that_is_out_of_turn_or_unknown_ends_the_stream(frames):
     with pytest.raises(Malformed, match="cannot be scrubbed"):
         scrubbed(frames)
+
+
+@pytest.mark.parametrize("frames", [b"\x81", b"\x82\x7e\1", b"\x81\3ke", b"\x89\3ke"])
+def test_a_websocket_that_ends_within_a_frame_does_not_pass_for_whole(frames):
+    with pytest.raises(Malformed, match="ends within"):
+        scrubbed(frames)
+
+
+def test_a_websocket_frame_is_passed_on_before_it_is_whole_however_long_it_says_it_is():
+    frames = FrameScrubber(Scrubber(frozenset([b"key"])))
+    assert b"".join(frames.feed(b"\x81\x7f" + (1 << 40).to_bytes(8) + b"\xff ke")) == b"\x01\2\xff "
+    assert b"".join(frames.feed(b"y  ")) == b"\0\x0c[REDACTED]  "
 
 
 def test_a_ping_may_come_within_a_secret_and_a_close_stays_text():
