@@ -2,8 +2,7 @@
 
 import codecs
 import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from email.message import Message
 
 from enforcer.http.event_stream import EventReader
@@ -12,7 +11,6 @@ from enforcer.tokenise import Unprotectable
 from enforcer.tokenise.tokeniser import Item, Tokeniser
 
 MAX_RECORD_BYTES = 32 << 20
-PIECE_BYTES = 256 << 10
 EVENTS = "text/event-stream"
 
 _JSON = re.compile(r"application/(.*\+|x-|x-amz-)?(nd)?json(l|lines|-lines|-1\.[01])?")
@@ -43,38 +41,6 @@ def charset_of(parsed: Message) -> str:
     except (LookupError, ValueError):
         pass
     raise Unprotectable("its charset is not one that can be read")
-
-
-class Inflater:
-    def __init__(self, codings: list[bytes]) -> None:
-        codings = [coding for coding in codings if coding != b"identity"]
-        if codings not in ([], [b"gzip"], [b"x-gzip"], [b"deflate"]):
-            raise Unprotectable("it is compressed, and not once with gzip or deflate")
-        self._is_compressed, self._start = bool(codings), b""
-        self._member: zlib._Decompress | None = None
-
-    def feed(self, data: bytes, is_last: bool) -> Iterator[bytes]:
-        """In pieces of a bounded size, however well it was compressed."""
-        if not self._is_compressed:
-            yield data
-            return
-        data, self._start, piece = self._start + data, b"", b""
-        while data or (len(piece) == PIECE_BYTES and self._member):
-            if self._member is None:
-                if len(data) < 2:
-                    self._start = data
-                    break
-                has_header = data[:2] == b"\x1f\x8b" or (data[0] & 15 == 8 and int.from_bytes(data[:2]) % 31 == 0)
-                self._member = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
-            try:
-                piece = self._member.decompress(data, PIECE_BYTES)
-            except zlib.error:
-                raise Unprotectable("it is not compressed as it says") from None
-            data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
-            self._member = None if self._member.eof else self._member
-            yield piece
-        if is_last and (self._member or self._start):
-            raise Unprotectable("its compressed data is cut off")
 
 
 class TokenisedBody:

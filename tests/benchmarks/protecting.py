@@ -7,7 +7,8 @@ import msgspec
 
 from enforcer.config.shape import read_egress
 from enforcer.http.targets import Origin
-from enforcer.tokenise.bodies import PIECE_BYTES, TokenisedBody
+from enforcer.tokenise.bodies import TokenisedBody
+from enforcer.tokenise.compression import PIECE_BYTES
 from enforcer.tokenise.guards import Protection
 from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
 from tests.benchmarks.proxying import started, transfer

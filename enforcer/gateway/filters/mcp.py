@@ -27,7 +27,7 @@ from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.conversation import Conversation, Peer
 from enforcer.mcp.frames import DENIED, FAILED, MAX_CLIENT_BYTES, MAX_SERVER_BYTES, Id, Message, Refused, error_frame
 from enforcer.tokenise import Unprotectable
-from enforcer.tokenise.bodies import Inflater
+from enforcer.tokenise.compression import Inflater
 from ingest.tools.loose_json import decode, encode
 
 FRAME_GATE = "enforcement:mcp-frame"

@@ -20,7 +20,8 @@ from enforcer.gateway.reply import Reply
 from enforcer.http.refusals import Refusal
 from enforcer.http.wire import Headers
 from enforcer.tokenise import GATE, Unprotectable
-from enforcer.tokenise.bodies import PIECE_BYTES, Inflater, TokenisedBody
+from enforcer.tokenise.bodies import TokenisedBody
+from enforcer.tokenise.compression import PIECE_BYTES, Inflater
 from enforcer.tokenise.guards import Guard
 from enforcer.tokenise.resolver import Resolver
 

@@ -18,7 +18,8 @@ from phonenumbers import PhoneNumberType, example_number_for_type, format_number
 from enforcer.config.shape import read_config, read_egress
 from enforcer.http.targets import Origin
 from enforcer.tokenise import Unprotectable, bodies, vault
-from enforcer.tokenise.bodies import Inflater, TokenisedBody
+from enforcer.tokenise.bodies import TokenisedBody
+from enforcer.tokenise.compression import Inflater
 from enforcer.tokenise.fields import Field
 from enforcer.tokenise.guards import Protection
 from enforcer.tokenise.phones import Phones
