@@ -25,7 +25,17 @@ def _name(text: str) -> x509.Name:
 
 
 def _usage(signs_certificates: bool) -> x509.KeyUsage:
-    return x509.KeyUsage(True, False, False, False, False, signs_certificates, signs_certificates, False, False)
+    return x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=signs_certificates,
+        crl_sign=signs_certificates,
+        encipher_only=False,
+        decipher_only=False,
+    )
 
 
 def _readable(stack: ExitStack, data: bytes) -> str:
@@ -48,11 +58,11 @@ class Authority:
         now, is_authority = dt.datetime.now(dt.UTC), key is self._key
         period = now - dt.timedelta(days=1), now + dt.timedelta(days=days)
         builder = x509.CertificateBuilder(self._name, name, key.public_key(), x509.random_serial_number(), *period)
-        builder = builder.add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), True)
-        builder = builder.add_extension(_usage(is_authority), True)
+        builder = builder.add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
+        builder = builder.add_extension(_usage(is_authority), critical=True)
         subject = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
         for extension in (subject, x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), *more):
-            builder = builder.add_extension(extension, False)
+            builder = builder.add_extension(extension, critical=False)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)
 
     def context_for(self, host: str) -> ssl.SSLContext:

@@ -8,15 +8,15 @@ from collections.abc import Iterable
 
 import re2
 
-_MIN_DIGITS, _SIGN_DIGITS = 8, 32
+_MIN_DIGITS, _PREFILTER_DIGITS = 8, 32
 _MIN_LINE_DIGITS, _MAX_INDENT = 16, 16
 _MAX_GROWTH = 3
 """How many times longer wrapping and escapes make Base64."""
 
-_OTHER_WAYS = {b"+": (b"-", b"\\u002B", b"\\u002b", b"%2B", b"%2b"), b"/": (b"_", b"\\/", b"%2F", b"%2f")}
-_DIGIT_OF = {other: digit for digit, others in _OTHER_WAYS.items() for other in others}
+_OTHER_SPELLINGS = {b"+": (b"-", b"\\u002B", b"\\u002b", b"%2B", b"%2b"), b"/": (b"_", b"\\/", b"%2F", b"%2f")}
+_DIGIT_OF = {other: digit for digit, others in _OTHER_SPELLINGS.items() for other in others}
 _WRAP = rb"(?:\r|\n|\\r|\\n|%%0D|%%0A){1,2}[ \t]{0,%d}" % _MAX_INDENT
-_RESPELT = re.compile(b"|".join([*map(re.escape, _DIGIT_OF), _WRAP]))
+_ESCAPE_OR_WRAP = re.compile(b"|".join([*map(re.escape, _DIGIT_OF), _WRAP]))
 
 WRAP_BACKWARDS = rb"[ \t]{0,%d}(?:\n\r?|\r|n\\)(?=[\w+/\\%%-]{%d})" % (_MAX_INDENT, _MIN_LINE_DIGITS)
 """A pattern, in text that has been reversed, for a line break after what could be a line of Base64."""
@@ -31,9 +31,9 @@ def _encodings(secret: bytes) -> list[bytes]:
     return [digits for digits in found if len(digits) >= _MIN_DIGITS]
 
 
-def _however_written(digits: bytes) -> bytes:
+def _any_spelling(digits: bytes) -> bytes:
     each = (bytes([digit]) for digit in digits)
-    ways = (b"(?:%b)" % b"|".join(map(re.escape, (one, *_OTHER_WAYS.get(one, ())))) for one in each)
+    ways = (b"(?:%b)" % b"|".join(map(re.escape, (one, *_OTHER_SPELLINGS.get(one, ())))) for one in each)
     return (b"(?:%b)?" % _WRAP).join(ways)
 
 
@@ -42,17 +42,17 @@ class _Unwrapped:
 
     def __init__(self, data: bytes) -> None:
         self.text = bytearray()
-        self._here, self._there = array("q", [0]), array("q", [0])
-        for found in _RESPELT.finditer(data):
-            self.text += data[self._there[-1] : found.start()] + _DIGIT_OF.get(found[0], b"")
-            self._here.append(len(self.text))
-            self._there.append(found.end())
-        self.text += data[self._there[-1] :]
+        self._offsets, self._source_offsets = array("q", [0]), array("q", [0])
+        for found in _ESCAPE_OR_WRAP.finditer(data):
+            self.text += data[self._source_offsets[-1] : found.start()] + _DIGIT_OF.get(found[0], b"")
+            self._offsets.append(len(self.text))
+            self._source_offsets.append(found.end())
+        self.text += data[self._source_offsets[-1] :]
 
     def origin(self, at: int) -> int:
         """Where the data has the digit that `text` has `at`."""
-        stretch = bisect_right(self._here, at) - 1
-        return self._there[stretch] + at - self._here[stretch]
+        stretch = bisect_right(self._offsets, at) - 1
+        return self._source_offsets[stretch] + at - self._offsets[stretch]
 
 
 class Base64Echoes:
@@ -64,14 +64,16 @@ class Base64Echoes:
         # One pass for the end of each is much quicker than unwrapping every reply.
         options = re2.Options()
         options.encoding, options.log_errors = re2.Options.Encoding.LATIN1, False
-        self._sign = re2.compile(b"|".join(_however_written(digits[-_SIGN_DIGITS:]) for digits in encodings), options)
+        self._prefilter = re2.compile(
+            b"|".join(_any_spelling(digits[-_PREFILTER_DIGITS:]) for digits in encodings), options
+        )
 
     def spans(self, data: bytes) -> list[tuple[int, int]]:
-        if not (self.longest and self._sign.search(data)):
+        if not (self.longest and self._prefilter.search(data)):
             return []
         unwrapped, spans = _Unwrapped(data), []
         for found in self._digits.finditer(unwrapped.text):
             last = unwrapped.origin(found.end() - 1)
-            escape = _RESPELT.match(data, last)
+            escape = _ESCAPE_OR_WRAP.match(data, last)
             spans.append((unwrapped.origin(found.start()), escape.end() if escape else last + 1))
         return spans

@@ -121,7 +121,7 @@ class Connection:
         exchange = self._exchange = Exchange(
             self._gateway, self._gate, self._stream, head, request, is_secure=is_secure, filters_for=filters_for
         )
-        connect = partial(self._connected, request.origin, is_secure)
+        connect = partial(self._connected, request.origin, is_secure=is_secure)
         try:
             if not self._tunnel:  # A denied host gets no body spooled.
                 await connect()
@@ -139,16 +139,15 @@ class Connection:
             self._gate = structs.replace(self._gate, session=session)
             self._close_upstream()
 
-    async def _connected(self, to: Origin, is_secure: bool) -> Upstream:
+    async def _connected(self, to: Origin, *, is_secure: bool) -> Upstream:
         if upstream := self._upstream:
             server = upstream.stream
             is_same = upstream.origin == to and (server.is_secure == is_secure or not upstream.is_used)
             if is_same and not (server.ended or server.buffer):
                 return upstream
             server.close()
-        self._upstream = await self._gateway.connector.connect(
-            self._gate, to, is_tunnel=is_secure or bool(self._tunnel)
-        )
+        is_tunnel = is_secure or bool(self._tunnel)
+        self._upstream = await self._gateway.connector.connect(self._gate, to, is_tunnel=is_tunnel)
         self._upstream.stream.resume()  # So that its closing is seen.
         return self._upstream
 
@@ -181,13 +180,14 @@ class Connection:
         path, query = targets.canonical(target)
         if path == "*" and head.method != "OPTIONS":
             raise Malformed("only OPTIONS can have the target `*`")
-        usual_port, host = 443 if is_secure else 80, head.by_name.get(b"host")
+        default_port, host = 443 if is_secure else 80, head.by_name.get(b"host")
         if host is None and head.version == "1.1":
             raise Malformed("it has no Host")
-        for named in (url[0] if url else to, to if host is None else targets.origin(host, usual_port)):
+        for named in (url[0] if url else to, to if host is None else targets.origin(host, default_port)):
             if named != to:
                 inputs = {"host": to.host, "port": to.port, "method": head.method, "path": path}
-                why = f"request authority rejected: it names {named.spelt()}, on a connection to {to.spelt()}"
+                other, connected = named.host_and_port(), to.host_and_port()
+                why = f"request authority rejected: it names {other}, on a connection to {connected}"
                 raise self._gate.refuse(REQUEST, inputs, why, _AUTHORITY_GATE)
-        headers = [(b"Host", to.spelt(usual_port).encode()), *head.end_to_end(b"host")]
+        headers = [(b"Host", to.host_and_port(default_port).encode()), *head.end_to_end(b"host")]
         return Outgoing(head.method, to, path, query, headers), is_secure

@@ -118,7 +118,7 @@ def _password(authorization: bytes) -> bytes:
     return b""
 
 
-def _take(name: str, where: str, environment: Mapping[str, str]) -> str:
+def _secret_from(name: str, where: str, environment: Mapping[str, str]) -> str:
     value = environment.get(name, "")
     if not value.strip() or not value.isprintable():
         problem = "holds a control character" if value.strip() else "is blank" if name in environment else "is not set"
@@ -137,7 +137,7 @@ class Credentials:
             config = route.secret
             assert config
             if config.scheme == "env":
-                value = self.values[config.name] = _take(config.name, route.where, environment)
+                value = self.values[config.name] = _secret_from(config.name, route.where, environment)
                 placeholder = self.variables.setdefault(
                     config.name, config.phantom_prefix + os.urandom(_RANDOM_BYTES).hex()
                 )

@@ -233,7 +233,7 @@ class Exchange:
         if self.is_websocket:
             headers += wire.WEBSOCKET_UPGRADE
         if upstream.proxy:
-            target = b"http://" + request.origin.spelt(80).encode() + target.removeprefix(b"*")
+            target = b"http://" + request.origin.host_and_port(80).encode() + target.removeprefix(b"*")
             headers += upstream.proxy.headers
         if self.length or request.method in _WITH_BODY or b"content-length" in self.head.by_name:
             headers.append((b"Content-Length", b"%d" % self.length))
@@ -274,7 +274,7 @@ class Exchange:
                 try:
                     await server.write(data)
                 except TimeoutError:
-                    raise Refusal(504, f"{self.request.origin.spelt()} has stopped taking the body") from None
+                    raise Refusal(504, f"{self.request.origin.host_and_port()} has stopped taking the body") from None
                 except OSError:  # It may have answered early, and that answer is still to be read.
                     return
                 self._is_delivered = self._sent == self.length
@@ -287,7 +287,7 @@ class Exchange:
             self._upload.result()
 
     def _failure(self, error: BaseException) -> Refusal:
-        text = f"{self.request.origin.spelt()} failed: {cause(error)}".encode(errors="replace")
+        text = f"{self.request.origin.host_and_port()} failed: {cause(error)}".encode(errors="replace")
         return Refusal(502, (Scrubber(self._hidden).whole(text) if self._hidden else text).decode(errors="replace"))
 
     def _reply_length(self, reply: Head) -> int:
@@ -306,7 +306,7 @@ class Exchange:
         try:
             for filter_ in self.filters:
                 if await filter_.relay(reply):
-                    return reply.is_kept
+                    return reply.keeps_alive
             await reply.pass_on()
         except (OSError, Malformed) as error:
             self._raise_if_upload_failed()
@@ -314,4 +314,4 @@ class Exchange:
         if head.status == 101:
             await websocket.relay(self.client, server, self._review, scrubber)
             return False
-        return reply.is_kept
+        return reply.keeps_alive

@@ -15,7 +15,7 @@ from enforcer.gateway.scrubber import distinctive
 from enforcer.http.refusals import Refusal
 from enforcer.http.targets import Origin
 
-_DIAL_SECONDS = 10
+_CONNECT_SECONDS = 10
 
 
 class Proxy(NamedTuple):
@@ -60,7 +60,7 @@ class Network:
         self._roots = environment.get("SSL_CERT_FILE") or None
 
     def proxy_for(self, to: Origin, is_tunnel: bool) -> Proxy | None:
-        names = f".{to.host}", f".{to.spelt()}"
+        names = f".{to.host}", f".{to.host_and_port()}"
         is_direct = any(entry == "*" or name.endswith(f".{entry}") for entry in self._direct if entry for name in names)
         proxy = None if is_direct or is_local(to.host) else self._proxies[is_tunnel]
         if isinstance(proxy, str):
@@ -86,7 +86,7 @@ class Network:
         connection = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
         try:
             connection.setblocking(False)
-            async with asyncio.timeout(_DIAL_SECONDS):
+            async with asyncio.timeout(_CONNECT_SECONDS):
                 await asyncio.get_running_loop().sock_connect(connection, (address, port))
         except BaseException:
             connection.close()

@@ -23,12 +23,12 @@ class Reply:
         self.body, self.headers = Body(server, length), head.end_to_end(MARKER)
         self._server, self._client = server, client
         self._is_bodiless, self._can_chunk = is_bodiless(request, head), request.version == "1.1"
-        self.is_kept = request.is_kept and head.is_kept and length != wire.UNTIL_CLOSED
+        self.keeps_alive = request.keeps_alive and head.keeps_alive and length != wire.UNTIL_CLOSED
         """Whether both connections can be used again afterwards."""
         self.has_begun = False
 
     def close_afterwards(self) -> None:
-        self.is_kept = False
+        self.keeps_alive = False
 
     def scrubbed(self, data: bytes) -> bytes:
         """For what is whole. The pieces of a body go through `scrubber.feed`."""
@@ -44,7 +44,7 @@ class Reply:
                 headers.append((b"Transfer-Encoding", b"chunked"))
         if self.head.status == 101:
             headers += wire.WEBSOCKET_UPGRADE
-        elif not self.is_kept:
+        elif not self.keeps_alive:
             headers.append((b"Connection", b"close"))
         return self.scrubbed(wire.head_bytes(b"HTTP/1.1 %d %b" % (self.head.status, phrase), headers))
 

@@ -108,7 +108,7 @@ class Profile:
             request.remove(name)
         # S3 signs a path that is escaped once. The others escape it again, whatever it has.
         path, query = quote(request.path, safe="/%") if service == "s3" else request.path, _escaped(request.query)
-        signed = AWSRequest(request.method, f"https://{request.origin.spelt(443)}{path}{query}")
+        signed = AWSRequest(request.method, f"https://{request.origin.host_and_port(443)}{path}{query}")
         try:
             for name, value in request.headers:
                 signed.headers[name.decode()] = value.decode()

@@ -46,7 +46,7 @@ class Upstream(Struct):
         try:
             self.stream, self.is_used = await self.open(), False
         except (OSError, Malformed) as error:
-            raise Refusal(502, f"cannot connect to {self.origin.spelt()} again: {cause(error)}") from None
+            raise Refusal(502, f"cannot connect to {self.origin.host_and_port()} again: {cause(error)}") from None
         self.stream.resume()
 
 
@@ -95,7 +95,7 @@ class Connector(Struct):
             finally:
                 for permit in permits if group else [by_name]:
                     gate.end(permit, None, failure)
-        raise Refusal(502, f"cannot connect to {to.spelt()}: {problem}")
+        raise Refusal(502, f"cannot connect to {to.host_and_port()}: {problem}")
 
     async def _open(self, to: Origin, group: list[str], proxy: Proxy | None, is_tunnel: bool) -> Stream:
         if not proxy:
@@ -116,7 +116,7 @@ class Connector(Struct):
 async def _tunnel(stream: Stream, to: Origin, proxy: Proxy) -> None:
     with ExitStack() as unless_it_works:
         unless_it_works.callback(stream.close)
-        authority = to.spelt().encode()
+        authority = to.host_and_port().encode()
         async with asyncio.timeout(_PROXY_SECONDS):
             await stream.write(
                 wire.head_bytes(b"CONNECT %b HTTP/1.1" % authority, [(b"Host", authority), *proxy.headers])

@@ -7,7 +7,7 @@ from enforcer.gateway.scrubber import Scrubber
 from enforcer.http.stream import Stream
 from enforcer.http.wire import Head
 
-_FRAMES_IN_A_TURN = 64
+_FRAMES_PER_TURN = 64
 
 
 def is_asked_for(head: Head) -> bool:
@@ -32,7 +32,7 @@ async def _copy_scrubbed(server: Stream, client: Stream, scrubber: Scrubber) -> 
         for frame in frames.feed(data):
             await client.write(frame)
             count += 1
-            if not count % _FRAMES_IN_A_TURN:  # A buffer of tiny frames must not hold up decisions.
+            if not count % _FRAMES_PER_TURN:  # A buffer of tiny frames must not hold up decisions.
                 await asyncio.sleep(0)
     frames.require_whole()
 

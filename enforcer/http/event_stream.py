@@ -28,7 +28,9 @@ class EventReader:
     def feed(self, piece: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Each event that is now complete: its other fields as lines, and its data."""
         if piece:
-            piece, self._after_return = piece.removeprefix(b"\n" * self._after_return), piece.endswith(b"\r")
+            follows_return, self._after_return = self._after_return, piece.endswith(b"\r")
+            if follows_return:  # A line's end may be cut between its CR and its LF.
+                piece = piece.removeprefix(b"\n")
         for part in piece.splitlines(keepends=True):
             self._line += (text := part.rstrip(b"\r\n"))
             if self.held > self._limit:

@@ -18,7 +18,7 @@ class Refusal(Exception):
         """Its type, and the body."""
         return b"text/plain; charset=utf-8", printable(self.text).encode(errors="replace") + b"\n"
 
-    def reply(self, with_body: bool = True) -> bytes:
+    def reply(self, *, with_body: bool = True) -> bytes:
         kind, body = self.content()
         headers = [
             *self.headers,
@@ -29,7 +29,7 @@ class Refusal(Exception):
             (b"Connection", b"close"),
         ]
         start = f"HTTP/1.1 {self.status} {HTTPStatus(self.status).phrase}\r\n".encode()
-        return start + b"".join(b"%s: %s\r\n" % pair for pair in headers) + b"\r\n" + body * with_body
+        return start + b"".join(b"%s: %s\r\n" % pair for pair in headers) + b"\r\n" + (body if with_body else b"")
 
 
 class Malformed(ValueError):

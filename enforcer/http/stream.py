@@ -14,14 +14,14 @@ from contextlib import suppress
 STALL_SECONDS = 900
 """How long the other end may take none of what is written, or a client send none of a body that it has begun."""
 
-_AHEAD = 256 << 10
+_READ_AHEAD_BYTES = 256 << 10
 _TLS_HANDSHAKE = b"\x16"
 _HANDSHAKE_SECONDS = 30
 _LINGER_SECONDS = 30
 _PEEK_SECONDS, _PROBE_SECONDS = 1, 60
 _HUNG_UP = select.POLLHUP | select.POLLERR | getattr(select, "POLLRDHUP", 0)
 _KEEP_IDLE = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE", 0)
-_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 def _wake(waiter: asyncio.Future[None] | None) -> None:
@@ -59,18 +59,18 @@ class Stream:
         """Take what has arrived. TLS gives a record at a time, and holds none back if it is asked for more."""
         pieces, size = [self.buffer] if self.buffer else [], len(self.buffer)
         try:
-            while size < _AHEAD and not self.ended:
+            while size < _READ_AHEAD_BYTES and not self.ended:
                 pieces.append(piece := self._socket.recv(65536))
                 size += len(piece)
                 self.ended = not piece
                 if len(piece) < 4096:  # Probably that is all. If not, this is called again.
                     break
-        except _NOT_YET:
+        except _WOULD_BLOCK:
             pass
         except OSError as error:
             self.ended, self._failure = True, error
         self.buffer = b"".join(pieces)
-        if self.ended or (size >= _AHEAD and not self._waiter):
+        if self.ended or (size >= _READ_AHEAD_BYTES and not self._waiter):
             self.pause()
         if self.ended and self.on_end:
             self.on_end()
@@ -83,7 +83,7 @@ class Stream:
     def _peek_for_end(self) -> None:
         """While the buffer is full nothing is read, so only the kernel knows whether the other end has gone."""
         self._is_peeking = False
-        if self.ended or len(self.buffer) < _AHEAD or not self.on_end:
+        if self.ended or len(self.buffer) < _READ_AHEAD_BYTES or not self.on_end:
             return
         with suppress(OSError):  # Its end may be stuck behind what it could not send, and then only a probe finds it.
             self._socket.setsockopt(socket.IPPROTO_TCP, _KEEP_IDLE, _PROBE_SECONDS)
@@ -110,7 +110,7 @@ class Stream:
                 self._waiter = None
         return True
 
-    def take(self, limit: int = _AHEAD) -> bytes:
+    def take(self, limit: int = _READ_AHEAD_BYTES) -> bytes:
         """Neither all at once nor many small parts copy the buffer each time."""
         data = bytes(self.buffer[:limit])
         if limit >= len(self.buffer):
@@ -119,11 +119,11 @@ class Stream:
             del self.buffer[:limit]
         else:
             self.buffer = bytearray(memoryview(self.buffer)[limit:])
-        if len(self.buffer) < _AHEAD:  # Nobody may ask for more, and an end must be seen all the same.
+        if len(self.buffer) < _READ_AHEAD_BYTES:  # Nobody may ask for more, and an end must be seen all the same.
             self.resume()
         return data
 
-    async def read(self, limit: int = 2 * _AHEAD) -> bytes:
+    async def read(self, limit: int = 2 * _READ_AHEAD_BYTES) -> bytes:
         """Empty at the end."""
         return self.take(limit) if self.buffer or await self.more() else b""
 
@@ -142,7 +142,7 @@ class Stream:
             try:
                 sent = self._socket.send(rest)
                 rest, self.written = rest[sent:], self.written + sent
-            except _NOT_YET:
+            except _WOULD_BLOCK:
                 async with asyncio.timeout(STALL_SECONDS):
                     await self._ready(to_write=True)
 
@@ -183,18 +183,18 @@ class Stream:
         self.pause()
         with suppress(OSError):  # A time-out is one too.
             async with asyncio.timeout(_LINGER_SECONDS):
-                await self._say_goodbye()
+                await self._send_close_notify()
                 self._socket.shutdown(socket.SHUT_WR)  # It also ends TLS, so what follows is read undeciphered.
                 while await self.read():
                     pass
 
-    async def _say_goodbye(self) -> None:
+    async def _send_close_notify(self) -> None:
         while isinstance(self._socket, ssl.SSLSocket):
             try:
                 self._socket.unwrap()
             except ssl.SSLWantWriteError:
                 await self._ready(to_write=True)
-            except (ssl.SSLError, ValueError):  # It has been said, and no answer is needed.
+            except (ssl.SSLError, ValueError):  # It has been sent, and no answer is needed.
                 return
             else:
                 return

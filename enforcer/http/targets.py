@@ -1,4 +1,4 @@
-"""One spelling for each host and each path. That spelling is what is judged, matched and sent on."""
+"""One spelling for each host and each path. That spelling is what is decided, matched and sent on."""
 
 import ipaddress
 import re
@@ -19,15 +19,15 @@ class Origin(NamedTuple):
     """A name in lower case with no final dot, or an address with no brackets."""
     port: int
 
-    def spelt(self, usual_port: int = 0) -> str:
+    def host_and_port(self, default_port: int = 0) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == usual_port else f"{host}:{self.port}"
+        return host if self.port == default_port else f"{host}:{self.port}"
 
 
 @lru_cache(256)
-def origin(authority: bytes, usual_port: int = 0) -> Origin:
+def origin(authority: bytes, default_port: int = 0) -> Origin:
     match = _AUTHORITY.fullmatch(authority)
-    if not match or not 0 < (port := int(match[3] or usual_port)) < 65536:
+    if not match or not 0 < (port := int(match[3] or default_port)) < 65536:
         raise Malformed("it does not name one host and a port")
     try:
         if match[1]:

@@ -15,7 +15,7 @@ LAST_CHUNK = b"0\r\n\r\n"
 WEBSOCKET_UPGRADE = (b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")
 
 _MAX_LINE_BYTES = 8 << 10
-_CHUNKS_IN_A_TURN = 64
+_CHUNKS_PER_TURN = 64
 _MAX_INTERIM_REPLIES = 1000
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
@@ -32,7 +32,7 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Head:
-    __slots__ = ("by_name", "headers", "is_kept", "method", "phrase", "status", "target", "version")
+    __slots__ = ("by_name", "headers", "keeps_alive", "method", "phrase", "status", "target", "version")
 
     def __init__(self) -> None:
         self.headers: Headers = []
@@ -41,7 +41,7 @@ class Head:
         self.method = self.version = ""
         self.target = self.phrase = b""
         self.status = 0
-        self.is_kept = False
+        self.keeps_alive = False
         """Whether its sender keeps the connection open afterwards."""
 
     def on_status(self, part: bytes) -> None:
@@ -111,7 +111,8 @@ def _parsed(data: bytes, is_request: bool) -> Head:
     if data.count(b"\n") > MAX_FIELDS + 2:
         raise Malformed(f"its head has more than the limit of {MAX_FIELDS} fields", 431)
     if not (line := (_REQUEST_LINE if is_request else _STATUS_LINE).match(data)):
-        raise Malformed(f"its first line is not HTTP's{', with a method in upper case' * is_request}")
+        hint = ", with a method in upper case" if is_request else ""
+        raise Malformed(f"its first line is not HTTP's{hint}")
     if is_request:  # llhttp knows only a fixed list of methods, and curl leaves a query's UTF-8 unescaped.
         head.method, head.target = line[1].decode(), _NOT_ASCII.sub(lambda byte: b"%%%02X" % ord(byte[0]), line[2])
         data = b"GET /" + data[line.end() :]
@@ -127,7 +128,7 @@ def _parsed(data: bytes, is_request: bool) -> Head:
         raise Malformed("only HTTP/1.0 and HTTP/1.1 are spoken here", 505)
     if isinstance(parser, httptools.HttpResponseParser):
         head.status = parser.get_status_code()
-    head.is_kept = head.version == "1.1" and b"close" not in head.tokens(b"connection")
+    head.keeps_alive = head.version == "1.1" and b"close" not in head.tokens(b"connection")
     return head
 
 
@@ -202,7 +203,7 @@ class Body:
         if self._chunks and await self._line():
             raise Malformed("a chunk is longer than it says")
         self._chunks += 1
-        if not self._chunks % _CHUNKS_IN_A_TURN:  # A buffer of tiny chunks must not hold up decisions.
+        if not self._chunks % _CHUNKS_PER_TURN:  # A buffer of tiny chunks must not hold up decisions.
             await asyncio.sleep(0)
         if not (size := _CHUNK_SIZE.fullmatch(await self._line())):
             raise Malformed("a chunk does not start with its size")

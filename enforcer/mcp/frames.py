@@ -66,7 +66,7 @@ def _canonical_uri(uri: object) -> str:
             raise ValueError("it has a backslash or a user's name")
         path = path if path.startswith("/") else f"/{path}"
     if port := _PORTS.get(scheme):
-        authority = "//" + origin(authority[2:].encode(), port).spelt(port)
+        authority = "//" + origin(authority[2:].encode(), port).host_and_port(port)
     if scheme == "file":
         is_local = unquote(authority).lower().rstrip(".") in ("", "//localhost")
         authority, path = "//" if is_local else authority.lower(), re.sub("/+", "/", path)

@@ -72,7 +72,7 @@ async def collect(
             return web.Response(status=404)
         if is_suspended(session):
             return web.Response(status=403)
-        if exporters := telemetry.wants(signal):
+        if exporters := telemetry.exporters_of(signal):
             async with turn:  # One body at a time is held.
                 body = b""
                 while len(body) <= _MAX_BYTES and (piece := await request.content.readany()):

@@ -48,10 +48,11 @@ class _Exporter:
             self._offered += size
             self._queue.put(None if item is None else (item, size))
 
-    @property
-    def marks(self) -> tuple[int, int]:
-        """How much has been offered, and how much of that has been dealt with."""
-        return self._offered, self._taken
+    async def written(self) -> None:
+        """Wait until what has been offered so far has been dealt with."""
+        offered = self._offered
+        while self._taken < offered:
+            await asyncio.sleep(0.02)
 
     def _requests(self, items: list[Row | Request]) -> Iterator[Request]:
         from traces import otlp
@@ -76,7 +77,7 @@ class _Exporter:
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(f"{target.destination.rstrip('/')}/v1/{signal}", body, headers)
         if self._secret:  # It is for the destination alone, and not for where that may redirect.
-            prefix = "Bearer " * (target.header.lower() == "authorization")
+            prefix = "Bearer " if target.header.lower() == "authorization" else ""
             request.add_unredirected_header(target.header, prefix + self._secret)
         urllib.request.urlopen(request, timeout=_SEND_SECONDS).close()
 
@@ -122,7 +123,7 @@ class Telemetry:
         for exporter in self._exporters if row.verdict or row.kind == "control" else ():
             exporter.offer(row, size + 1024)
 
-    def wants(self, signal: str) -> list[_Exporter]:
+    def exporters_of(self, signal: str) -> list[_Exporter]:
         """As in Box, an agent's logs and metrics always pass."""
         return [exporter for exporter in self._exporters if signal != "traces" or "trace" in exporter.target.include]
 
@@ -139,10 +140,9 @@ class Telemetry:
             await collector.collect(self, mask, is_suspended, handover.session, listener)
 
     async def written(self) -> None:
-        for exporter in (exporter for exporter in self._exporters if exporter.target.kind == "file"):
-            offered = exporter.marks[0]
-            while exporter.marks[1] < offered:
-                await asyncio.sleep(0.02)
+        for exporter in self._exporters:
+            if exporter.target.kind == "file":
+                await exporter.written()
 
     async def finish(self) -> None:
         for exporter in self._exporters:

@@ -1,12 +1,10 @@
 """`[protect]`: sensitive values become tokens on their way to the agent, and real again only where they are needed.
 
-`guards` says what applies to one host or MCP server. It is all that the gateway and the broker know of the rest.
-
-- On the way in, `bodies` cuts a stream into records and `messages` takes an MCP message apart. `tokenising` has values
-  found by `fields`, `detectors` and `phones`, and by `known` if they have been seen before, also behind `escapes`.
-  `json_text` keeps JSON valid.
-- On the way out, `resolving` puts each value in, escaped for where it stands.
-- `vault` is the token table.
+- A *token*, such as `EMAIL_001`, stands for one value of one *kind*. The *vault* is the table of them.
+- A *guard* is what the `[protect]` tables ask for at one host or MCP server. It makes the next two.
+- A *tokeniser* rewrites one reply. It finds new values by *fields*, which are JSON paths, and by *detectors*. It finds
+  *known* values, which are in the vault already, wherever they stand. It looks behind escapes, and keeps JSON valid.
+- A *resolver* rewrites one request. It puts each value back, escaped for where it stands.
 
 No error's text may quote what was being read. Nothing here decides: a guard only describes what is to be decided.
 """

@@ -44,13 +44,13 @@ def runs_of_digits(pattern: re.Pattern[bytes], text: bytes) -> Spans:
 _ACCENTED = rb"[\xc3-\xd4][\x80-\xbf]"
 _DOMAIN = re.compile(rb"@(?:(?:[A-Za-z0-9-]|%b){1,63}+\.){1,10}(?:[A-Za-z]|%b){2,63}+" % (_ACCENTED, _ACCENTED))
 _MAILBOX_BACKWARDS = re.compile(rb"(?:[\w.+%-]++|[\x80-\xbf][\xc3-\xd4]|'(?=[A-Za-z]))++")
-_MOST_MAILBOX_BYTES = 128
+_MAX_MAILBOX_BYTES = 128
 
 
 def _emails(text: bytes) -> Spans:
     for domain in _DOMAIN.finditer(text):
         at, end = domain.span()
-        if mailbox := _MAILBOX_BACKWARDS.match(text[max(0, at - _MOST_MAILBOX_BYTES) : at][::-1]):
+        if mailbox := _MAILBOX_BACKWARDS.match(text[max(0, at - _MAX_MAILBOX_BYTES) : at][::-1]):
             yield at - mailbox.end(), end
 
 
@@ -88,13 +88,13 @@ def _iban(candidate: bytes) -> Iterator[tuple[int, int, bytes]]:
 
 _SSN = re.compile(rb"[0-9](?<![0-9A-Za-z].)[0-9]{2}(?<!000|666)([- ])(?!00)[0-9]{2}\1(?!0000)[0-9]{4}(?![0-9A-Za-z])")
 _KEY = re.compile("|".join(BY_FORM).encode())
-_SIGN_OF_A_KEY = re2.compile(
+_KEY_PREFILTER = re2.compile(
     rb"PRIVATE KEY|sk-[\w-]{7}|k_live_|k_test_|gh[pousr]_|_pat_|glpat-|pypi-Ag|hf_|npm_|A[KS]IA|AIza|xox|xapp-|eyJ"
 )
 
 
 def _keys(text: bytes) -> Spans:
-    found = _KEY.finditer(text) if _SIGN_OF_A_KEY.search(text) else ()
+    found = _KEY.finditer(text) if _KEY_PREFILTER.search(text) else ()
     return [(key.start(), key.start() + len(key[0].rstrip())) for key in found]
 
 

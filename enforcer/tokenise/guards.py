@@ -21,7 +21,7 @@ from ingest.tools.call import Effect
 from ingest.tools.loose_json import decode, encode
 from ingest.vocabulary import RESOLVE, TOKENISE
 
-_MOST_TOKENS_LOGGED = 100
+_MAX_TOKENS_LOGGED = 100
 _field = cache(Field)
 
 
@@ -40,12 +40,12 @@ class Guard(Struct, frozen=True):
     def resolver(self) -> Resolver:
         return Resolver(self.vault, self.resolves)
 
-    def tokenising(self, tokeniser: Tokeniser) -> list[Effect]:
+    def tokenise_effects(self, tokeniser: Tokeniser) -> list[Effect]:
         """What must be allowed before the agent gets the latest of what it has rewritten."""
         counts = sorted(tokeniser.take_counts().items())
         return [self._tokenise(kind, count) for kind, count in counts]
 
-    def resolving(self, resolver: Resolver) -> list[Effect]:
+    def resolve_effects(self, resolver: Resolver) -> list[Effect]:
         """What must be allowed before its values are sent."""
         self.vault.commit(resolver.used)
         by_kind = defaultdict(list)
@@ -57,7 +57,7 @@ class Guard(Struct, frozen=True):
         return Effect(TOKENISE, tokenise_inputs(source=self.place, kind=kind, count=count))
 
     def _resolve(self, kind: str, tokens: list[str]) -> Effect:
-        listed = tokens[:_MOST_TOKENS_LOGGED]
+        listed = tokens[:_MAX_TOKENS_LOGGED]
         return Effect(RESOLVE, resolve_inputs(destination=self.place, kind=kind, count=len(tokens), tokens=listed))
 
     def refusal(self, is_reply: bool, error: Exception) -> tuple[Effect, str]:
@@ -69,7 +69,7 @@ class Guard(Struct, frozen=True):
 
     def from_server(self, message: dict[str, Any], lists_tools: bool) -> list[Effect]:
         messages.tokenise(message, tokeniser := self.tokeniser(), lists_tools)
-        return self.tokenising(tokeniser)
+        return self.tokenise_effects(tokeniser)
 
     def to_server(self, message: dict[str, Any]) -> tuple[dict[str, Any], list[Effect]]:
         """A copy, in which only the arguments and the resource's URI can differ."""
@@ -78,7 +78,7 @@ class Guard(Struct, frozen=True):
             params["arguments"] = decode(resolver.json(encode(params["arguments"])))
         if type(params.get("uri")) is str:
             params["uri"] = resolver.url(params["uri"].encode()).decode()
-        return message | {"params": params}, self.resolving(resolver)
+        return message | {"params": params}, self.resolve_effects(resolver)
 
 
 def _may_reach(place: Destination, path: str) -> bool:
@@ -134,7 +134,7 @@ class Protection:
             frozenset(table.name for table in sources),
             frozenset(table.name for table in sources or echoes),
         )
-        place = origin.spelt(80 if origin.port == 80 else 443) if origin and not server else f"mcp:{server}"
+        place = origin.host_and_port(80 if origin.port == 80 else 443) if origin and not server else f"mcp:{server}"
         return Guard(place, self.vault, search, dict(resolves), names_port)
 
 

@@ -8,12 +8,12 @@ from functools import partial
 
 from ingest.log.tokens import Entry
 
-_LEAST_BYTES, _LEAST_DIGITS, _MOST_BYTES = 2, 4, 16 << 10
+_MIN_BYTES, _MIN_DIGITS, _MAX_BYTES = 2, 4, 16 << 10
 _DISTINCT_BYTES = 8
 """A value as long as this is taken even within a longer word."""
-_MOST_IN_A_LEVEL = 1 << 16
+_MAX_IN_A_LEVEL = 1 << 16
 _LETTER, _DIGIT = 1, 2
-_CLASSES = bytes(_LETTER * bytes([b]).isalpha() + _DIGIT * bytes([b]).isdigit() for b in range(256))
+_CLASSES = bytes(_LETTER if bytes([b]).isalpha() else _DIGIT if bytes([b]).isdigit() else 0 for b in range(256))
 _ONE_WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]+")
 
 _Automaton = Callable[[bytes], Iterable[tuple[int, int, int]]]
@@ -52,11 +52,11 @@ def _is_part_of_more(text: bytes, start: int, end: int) -> bool:
     return end < len(text) and _CLASSES[text[end - 1]] == _CLASSES[text[end]] >= least
 
 
-class Known:
+class KnownValues:
     """An automaton cannot grow, so there are several. Small ones are merged, as the digits of a counter carry."""
 
     def __init__(self) -> None:
-        self.spelt: dict[bytes, Entry] = {}
+        self.by_spelling: dict[bytes, Entry] = {}
         self._lines: dict[bytes, Entry] = {}
         """Those of longer values. One has no token until it is met alone, and never that of the whole."""
         self._folded: dict[bytes, Entry] = {}
@@ -64,15 +64,15 @@ class Known:
         self._levels: list[tuple[list[bytes], _Automaton]] = []
 
     def add(self, value: bytes, entry: Entry) -> None:
-        self._add(value, entry, self.spelt)
+        self._add(value, entry, self.by_spelling)
         for line in map(bytes.strip, value.split(b"\n")) if b"\n" in value else ():  # A stream may be cut there.
             if len(line) >= _DISTINCT_BYTES:
                 self._add(line, Entry(b"", entry.kind, line, (), False, entry.tables, 0), self._lines)
 
-    def _add(self, value: bytes, entry: Entry, spelt: dict[bytes, Entry]) -> None:
+    def _add(self, value: bytes, entry: Entry, by_spelling: dict[bytes, Entry]) -> None:
         for form in _forms(value):
-            if (_LEAST_DIGITS if form.isdigit() else _LEAST_BYTES) <= len(form) <= _MOST_BYTES:
-                spelt.setdefault(form, entry)
+            if (_MIN_DIGITS if form.isdigit() else _MIN_BYTES) <= len(form) <= _MAX_BYTES:
+                by_spelling.setdefault(form, entry)
                 if (lower := form.lower()) not in self._folded:
                     self._folded[lower] = entry
                     self._new.append(lower)
@@ -80,19 +80,19 @@ class Known:
     def index(self) -> None:
         """Until then, `find` misses what has been added. A `find` in another thread may go on meanwhile."""
         while self._new:
-            levels, needles = [*self._levels], self._new[-_MOST_IN_A_LEVEL:]
-            while levels and len(levels[-1][0]) < min(4 * len(needles), _MOST_IN_A_LEVEL):
+            levels, needles = [*self._levels], self._new[-_MAX_IN_A_LEVEL:]
+            while levels and len(levels[-1][0]) < min(4 * len(needles), _MAX_IN_A_LEVEL):
                 needles = levels.pop()[0] + needles
             self._levels = [*levels, (needles, _automaton(needles))]
-            del self._new[-_MOST_IN_A_LEVEL:]
+            del self._new[-_MAX_IN_A_LEVEL:]
 
     def find(self, text: bytes) -> Iterator[tuple[int, int, Entry]]:
         """One word must be as it was spelt, or in capitals, since `Will` is a name and `will` is not."""
-        lower, spelt = text.lower(), self.spelt
+        lower, by_spelling = text.lower(), self.by_spelling
         for needles, automaton in self._levels:
             for number, start, end in automaton(lower):
                 if not _is_part_of_more(text, start, end):
-                    if entry := spelt.get(found := text[start:end]) or self._lines.get(found):
+                    if entry := by_spelling.get(found := text[start:end]) or self._lines.get(found):
                         yield start, end, entry
                     elif found.isupper() or not _ONE_WORD.fullmatch(found):
                         yield start, end, self._folded[needles[number]]

@@ -13,11 +13,11 @@ _ENVELOPES = {
     *("result", "error", "params", "content", "contents", "resource", "messages"),
     *("resources", "resourceTemplates", "prompts", "annotations"),
 }
-_WORDS = {
+_PROTOCOL_KEYS = {
     *("jsonrpc", "id", "method", "type", "role", "mimeType", "resultType", "cacheScope", "level", "audience"),
     *("progressToken", "requestId", "protocolVersion", "supportedVersions", "capabilities", "serverInfo"),
 }
-_NUMBERS = {"code", "progress", "total", "size", "priority", "ttlMs", "maxTokens", "temperature"}
+_NUMERIC_KEYS = {"code", "progress", "total", "size", "priority", "ttlMs", "maxTokens", "temperature"}
 _PROSE = frozenset(("description", "title", "enum", "const", "default", "examples"))
 
 
@@ -25,7 +25,8 @@ def _prose(schema: Any, are_names: bool = False) -> Iterator[Slot]:
     """In a list of tools, what may quote a record."""
     for parent, key in members(schema):
         if key in _PROSE and not are_names:
-            yield from [(parent, key)] * isinstance(parent[key], str | list)
+            if isinstance(parent[key], str | list):
+                yield parent, key
         else:
             yield from _prose(parent[key], key in ("properties", "$defs", "definitions") and not are_names)
 
@@ -46,7 +47,7 @@ def _payloads(envelope: Any) -> Iterator[Slot]:
             continue
         elif _is_wrapped(key, value) and type(value["result"]) is str and is_container(value["result"].encode()):
             yield value, "result"
-        elif key not in _WORDS and not (key in _NUMBERS and not isinstance(value, str | dict | list)):
+        elif key not in _PROTOCOL_KEYS and not (key in _NUMERIC_KEYS and not isinstance(value, str | dict | list)):
             yield parent, key
 
 

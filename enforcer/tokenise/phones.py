@@ -9,7 +9,7 @@ from phonenumbers import NumberParseException, PhoneMetadata, PhoneNumber, Phone
 
 from enforcer.tokenise.detectors import runs_of_digits
 
-_LEAST_DIGITS, _MOST_DIGITS, _MOST_LONE_DIGITS = 7, 17, 3
+_MIN_DIGITS, _MAX_DIGITS, _MAX_LONE_DIGITS = 7, 17, 3
 _GAP = rb"(?:[ ()./-]|\xc2\xa0|\xe2\x80[\x89\x90-\x95\xaf]){0,3}+"
 _GAP_BYTES = b" ()./-" + bytes(range(0x80, 0xFF))
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -31,20 +31,20 @@ class Phones:
         metadata = PhoneMetadata.metadata_for_region(region)
         assert metadata and metadata.mobile and metadata.fixed_line
         lengths = {*metadata.mobile.possible_length, *metadata.fixed_line.possible_length}
-        self._region, self._least = region, max(_LEAST_DIGITS, min(lengths))
+        self._region, self._min_digits = region, max(_MIN_DIGITS, min(lengths))
         # One with neither of the usual prefixes is not worth parsing if it is longer.
-        self._most, self._prefixes = max(lengths), (b"0", b"%d" % (metadata.country_code or 0), b"8")
+        self._max_digits, self._prefixes = max(lengths), (b"0", b"%d" % (metadata.country_code or 0), b"8")
         main = PhoneMetadata.metadata_for_region(phonenumbers.region_code_for_country_code(metadata.country_code or 0))
         forms = (main or metadata).number_format
-        self._most_groups = 1 + max((str(form.format).count("\\") for form in forms), default=1)
-        digits = rb"(?:%b[0-9]){%d,}+" % (_GAP, self._least - 1)
+        self._max_groups = 1 + max((str(form.format).count("\\") for form in forms), default=1)
+        digits = rb"(?:%b[0-9]){%d,}+" % (_GAP, self._min_digits - 1)
         self._runs = re.compile(
             rb"[0-9+(](?:(?<=\+)(?:%b[0-9]){7,}+|(?<![0-9A-Za-z][0-9])%b%b)((?=%b))?" % (_GAP, _NO_DATE, digits, _WORD)
         )
 
     def runs(self, text: bytes) -> Iterable[tuple[int, int]]:
         shape = text.translate(_DIGITS_AS_ZEROS, _GAP_BYTES)
-        has_any = b"0" * self._least in shape or b"+" + b"0" * _LEAST_DIGITS in shape
+        has_any = b"0" * self._min_digits in shape or b"+" + b"0" * _MIN_DIGITS in shape
         return runs_of_digits(self._runs, text) if has_any else ()
 
     def _parsed(self, text: bytes) -> PhoneNumber | None:
@@ -56,14 +56,14 @@ class Phones:
     def _accepted(self, text: bytes, digits: bytes) -> PhoneNumber | None:
         """An id can be a valid number by chance, so the less like one it is written, the more is asked of it."""
         is_international = b"+" in text[:2]
-        is_too_long = len(digits) > self._most and not digits.startswith(self._prefixes)
-        is_unlikely = len(digits) < self._least or is_too_long or digits.startswith(b"000")
+        is_too_long = len(digits) > self._max_digits and not digits.startswith(self._prefixes)
+        is_unlikely = len(digits) < self._min_digits or is_too_long or digits.startswith(b"000")
         if (is_unlikely and not is_international) or not (number := self._parsed(text)):
             return None
         if is_international:
             return number if phonenumbers.is_possible_number(number) else None
         length = len(phonenumbers.national_significant_number(number))
-        if length < self._least or not phonenumbers.is_possible_number(number):
+        if length < self._min_digits or not phonenumbers.is_possible_number(number):
             return None
         usual = _breaks(phonenumbers.format_number(number, PhoneNumberFormat.NATIONAL).encode())
         breaks = {at for at in _breaks(text) if at < length}
@@ -75,18 +75,18 @@ class Phones:
         """Each starts and ends with a whole group of digits, and is not a part of a decimal."""
         groups, end = [*_GROUP.finditer(run)], 0
         for index, first in enumerate(groups):
-            if (start := first.start()) < end or (
-                start and run[start - 1 : start] == b"." and start > 1 and run[start - 2 : start - 1].isdigit()
-            ):
+            start = first.start()
+            is_decimal_part = start > 1 and run[start - 1 : start] == b"." and run[start - 2 : start - 1].isdigit()
+            if start < end or is_decimal_part:
                 continue
             # Parsing is slow, and a table of small numbers would need much of it.
             digits, ends, alone, is_national = b"", [], 0, b"+" not in first[0]
-            most = self._most_groups if is_national and first[0][:1] not in b"0(" else _MOST_DIGITS
+            most = self._max_groups if is_national and first[0][:1] not in b"0(" else _MAX_DIGITS
             for group in groups[index : index + most]:
                 alone += is_national and len(group[1]) == 1
-                if len(digits := digits + group[1]) > _MOST_DIGITS or alone > _MOST_LONE_DIGITS:
+                if len(digits := digits + group[1]) > _MAX_DIGITS or alone > _MAX_LONE_DIGITS:
                     break
-                if len(digits) >= _LEAST_DIGITS and not _DECIMAL_PART.match(run, group.end()):
+                if len(digits) >= _MIN_DIGITS and not _DECIMAL_PART.match(run, group.end()):
                     ends.append((group.end(), digits))
             for at, digits in reversed(ends):
                 if number := self._accepted(run[start:at], digits):

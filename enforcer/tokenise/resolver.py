@@ -11,7 +11,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from enforcer.tokenise import Unprotectable, json_text
 from enforcer.tokenise.bodies import charset_of, is_json, media_type
-from enforcer.tokenise.escapes import undone
+from enforcer.tokenise.escapes import unescaped
 from enforcer.tokenise.vault import Vault
 from ingest.log.tokens import Entry
 
@@ -43,7 +43,7 @@ def _stands_alone(token: re.Match[bytes]) -> bool:
     """Otherwise its value would be a part of a longer word or number, which would not be known in an echo."""
     before = token.string[max(0, token.start() - _LONGEST_ESCAPE) : token.start()]
     after = token.string[token.end() : token.end() + _LONGEST_ESCAPE]
-    return not (_UNFINISHED.search(before) or undone(before)[-1:].isalnum() or undone(after)[:1].isalnum())
+    return not (_UNFINISHED.search(before) or unescaped(before)[-1:].isalnum() or unescaped(after)[:1].isalnum())
 
 
 class Resolver:

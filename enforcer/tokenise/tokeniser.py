@@ -17,7 +17,7 @@ from msgspec import Struct
 from enforcer.config.protect import LITERAL
 from enforcer.tokenise import Unprotectable, json_text
 from enforcer.tokenise.detectors import Detector, Spans
-from enforcer.tokenise.escapes import BETWEEN, View
+from enforcer.tokenise.escapes import SEPARATOR, Unescaped
 from enforcer.tokenise.fields import Field, Slot, members
 from enforcer.tokenise.json_text import JsonText
 from enforcer.tokenise.vault import Vault
@@ -28,7 +28,7 @@ _Found: TypeAlias = dict[tuple[int, int], Entry]
 """By the start and the negated end, so that the longest comes first."""
 
 _LAYERS_OF_ESCAPES = 3
-_SLICE_BYTES, _MOST_PLACED = 16 << 10, 50_000
+_SLICE_BYTES, _MAX_PLACED = 16 << 10, 50_000
 _NUMBERED = re.compile(rb"_[0-9]{3}")
 _MAY_BE_JSON = re.compile(rb"\s*[\[{]")
 _MEANT_AS_JSON = re.compile(rb'\s*(?:\[\s*)*\{\s*"')
@@ -64,7 +64,7 @@ class Tokeniser:
         return map(re.Match.span, self._vault.token.finditer(text)) if _NUMBERED.search(text) else ()
 
     def _field_entry(self, kind: str, value: bytes, is_bare: bool) -> Entry:
-        if (entry := self._vault.known.spelt.get(value)) and entry.kind == kind and value in entry.spellings:
+        if (entry := self._vault.known.by_spelling.get(value)) and entry.kind == kind and value in entry.spellings:
             return entry
         inner = self._of_kind[kind].values(value) if kind in self._of_kind and len(value) < 256 else ()
         key = next((key for start, end, key in inner if end - start == len(value)), value)
@@ -80,13 +80,10 @@ class Tokeniser:
             elif type_ is dict or type_ is list:
                 self._replace(kind, members(value))
             elif value is not None and value != "" and type_ is not msgspec.Raw:
-                use(
-                    entry := self._field_entry(
-                        kind, value.encode() if type_ is str else json_text.encode(value), type_ is not str
-                    )
-                )
+                text = value.encode() if type_ is str else json_text.encode(value)
+                use(entry := self._field_entry(kind, text, is_bare=type_ is not str))
                 parent[key] = token = json_text.placed(entry.token)
-                if type_ is str and len(placed) < _MOST_PLACED:
+                if type_ is str and len(placed) < _MAX_PLACED:
                     placed[value] = entry, token
 
     def _with_fields_replaced(self, data: bytes, is_wrapped: bool) -> bytes | None:
@@ -141,34 +138,34 @@ class Tokeniser:
 
     def _changes(self, texts: list[bytes]) -> dict[bytes, bytes]:
         """A text that is all one known value needs no search."""
-        entries = [*map(self._vault.known.spelt.get, texts)]
+        entries = [*map(self._vault.known.by_spelling.get, texts)]
         self._used.update(whole := [*filter(None, entries)])
         changes = dict(zip(compress(texts, entries), map(attrgetter("token"), whole), strict=True))
         others = [*compress(texts, map(not_, entries))]
-        if found := self._found(block := BETWEEN.join(others)):
-            after = self._replaced(block, found).split(BETWEEN)
+        if found := self._found(block := SEPARATOR.join(others)):
+            after = self._replaced(block, found).split(SEPARATOR)
             changes.update(compress(zip(others, after, strict=True), map(ne, others, after)))
         return changes
 
     def _detected(self, text: bytes, taken: Container[tuple[str, int]]) -> _Found:
         """Those of the kinds and ends in `taken` have been found, without an escape that stands before them."""
         vault, tables, found = self._vault, self._search.tables, _Found()
-        spelt = vault.known.spelt
+        by_spelling = vault.known.by_spelling
         for detector in self._detectors:
             for start, end in detector.candidates(text):
-                if entry := spelt.get(candidate := text[start:end]):
+                if entry := by_spelling.get(candidate := text[start:end]):
                     found[start, -end] = entry
                     continue
                 for first, last, key in detector.values(candidate):
                     if (detector.kind, start + last) not in taken:
                         value = candidate[first:last]
-                        entry = spelt.get(value) or vault.entry(detector.kind, value, key, tables)
+                        entry = by_spelling.get(value) or vault.entry(detector.kind, value, key, tables)
                         found[start + first, -start - last] = entry
         return found
 
     def _found(self, block: bytes) -> _Found:
-        texts, views = [block], list[View]()
-        while len(views) < _LAYERS_OF_ESCAPES and (view := View(texts[-1])).text:
+        texts, views = [block], list[Unescaped]()
+        while len(views) < _LAYERS_OF_ESCAPES and (view := Unescaped(texts[-1])).text:
             views.append(view)
             texts.append(view.text)
         # What is found with the escapes undone is the real value, so it is learnt first and it wins.
@@ -200,4 +197,6 @@ class Tokeniser:
                     before += b" "
                 pieces += before, entry.token
                 done = end
-        return b"".join([*pieces, b" " * block[done : done + 1].isdigit(), block[done:]])
+        if block[done : done + 1].isdigit():
+            pieces.append(b" ")
+        return b"".join([*pieces, block[done:]])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from enforcer.config.protect import LITERAL
 from enforcer.tokenise import Unprotectable
-from enforcer.tokenise.known import Known
+from enforcer.tokenise.known import KnownValues
 from ingest.errors import StateError
 from ingest.event import SECOND
 from ingest.log import tokens
@@ -38,7 +38,7 @@ class Vault:
 
     def _load(self) -> None:
         entries, self._issued = tokens.read(self._state)
-        known, self._by_key, self._spellings, self._bytes = Known(), dict[tuple[str, bytes], Entry](), 0, 0
+        known, self._by_key, self._spellings, self._bytes = KnownValues(), dict[tuple[str, bytes], Entry](), 0, 0
         for entry in entries:
             self._by_key[entry.kind, entry.key] = entry
             for spelling in entry.spellings:
@@ -47,7 +47,7 @@ class Vault:
         self.known, self.by_token = known, {entry.token: entry for entry in entries}
         self._changed, self._touched, self._saved = set[Entry](), set[Entry](), time.time_ns()
 
-    def _count(self, known: Known, spelling: bytes, entry: Entry) -> None:
+    def _count(self, known: KnownValues, spelling: bytes, entry: Entry) -> None:
         self._spellings, self._bytes = self._spellings + 1, self._bytes + len(spelling)
         if entry.kind != LITERAL and not (entry.is_bare and spelling in (b"true", b"false")):
             known.add(spelling, entry)
@@ -70,7 +70,7 @@ class Vault:
                 self._changed.add(entry)
             return entry
 
-    def indexed(self) -> Known:
+    def indexed(self) -> KnownValues:
         with self._lock:
             self.known.index()
             return self.known
@@ -86,7 +86,7 @@ class Vault:
                     self._changed.add(entry)
             self._touched.update(entries)
             try:
-                self._save(now > self._saved + _STALE)
+                self._save(with_uses=now > self._saved + _STALE)
             except StateError as error:
                 raise Unprotectable(str(error)) from None
 
@@ -99,11 +99,11 @@ class Vault:
 
     def save(self) -> None:
         with self._lock:
-            self._save(True)
+            self._save(with_uses=True)
 
     def prune(self, state: Path, before: int) -> int:
         with self._lock:
-            self._save(True)
+            self._save(with_uses=True)
             if removed := tokens.prune(state, before):
                 self._load()
             return removed

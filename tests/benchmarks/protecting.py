@@ -53,7 +53,7 @@ def _times(folder, body):
         reader, tokens = TokenisedBody(tokeniser := guard.tokeniser(), _LINES.encode()), 0
         for piece in pieces:
             tokens += reader.feed(piece, piece is pieces[-1]).count(b"PATIENT_")
-            guard.tokenising(tokeniser)
+            guard.tokenise_effects(tokeniser)
         assert tokens == 2 * len(lines)
 
     def parse():

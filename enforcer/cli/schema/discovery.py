@@ -110,7 +110,7 @@ def _request(route: Route, body: bytes) -> Outgoing:
     if place is None:
         raise ValueError("each of its destinations is a pattern, so save its list and give that with --manifest")
     to = Origin(place.host, place.ports[0])
-    headers = [(b"Host", to.spelt(443).encode()), (b"Content-Type", b"application/json")]
+    headers = [(b"Host", to.host_and_port(443).encode()), (b"Content-Type", b"application/json")]
     request = Outgoing("POST", to, place.path or "/mcp", b"", headers)
     credential = Credentials(Egress((route,) if route.secret else ())).for_request(to, request.path)
     if isinstance(credential, Credential):
@@ -130,9 +130,9 @@ async def _remote(server: Remote) -> AsyncIterator[Decide]:
         if "_meta" in frames.params_of(message):
             headers |= {"Mcp-Protocol-Version": _WITHOUT, "Mcp-Method": message["method"]}
         proxy = network.proxy_for(request.origin, is_tunnel=True)
-        through: dict[str, Any] = {} if proxy is None else {"proxy": f"http://{proxy.origin.spelt()}"}
+        through: dict[str, Any] = {} if proxy is None else {"proxy": f"http://{proxy.origin.host_and_port()}"}
         through |= {"proxy_headers": {n.decode(): v.decode() for n, v in proxy.headers}} if proxy else {}
-        url = f"https://{request.origin.spelt()}{request.path}{request.query.decode()}"
+        url = f"https://{request.origin.host_and_port()}{request.path}{request.query.decode()}"
         async with session.post(url, data=body, headers=headers, allow_redirects=False, **through) as reply:
             kept.update({name: reply.headers[name] for name in ["Mcp-Session-Id"] if name in reply.headers})
             found = await _reply_in(reply, message) if "id" in message else {}

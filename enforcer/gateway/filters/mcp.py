@@ -155,16 +155,16 @@ class Mcp(Filter):
         (own,) = (filter_ for filter_ in exchange.filters if isinstance(filter_, Mcp))
         own._conversation, own._is_own = self._conversation, True
         own._set_message(message)
-        upstream, is_kept = None, False
+        upstream, keeps_alive = None, False
         try:
-            is_kept = await exchange.run(upstream := await connect())
+            keeps_alive = await exchange.run(upstream := await connect())
         except _Diverted:
             raise
         except Refusal as refusal:
             raise Refused(FAILED, refusal.text) from None
         finally:
             exchange.close()
-            if upstream and not is_kept:
+            if upstream and not keeps_alive:
                 upstream.stream.close()
 
     async def around(self, steps: Awaitable[bool]) -> bool:

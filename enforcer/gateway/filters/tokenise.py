@@ -87,7 +87,7 @@ class TokenisedReply:
         return data
 
     async def _record(self) -> None:
-        await self._gate.admit(self._guard.tokenising(self._tokeniser))
+        await self._gate.admit(self._guard.tokenise_effects(self._tokeniser))
 
 
 def _inflated(data: bytes, codings: list[bytes]) -> bytes:
@@ -128,7 +128,7 @@ class Tokenise(Filter):
             request, body = work() if is_quick else await asyncio.wrap_future(_WORKER.submit(work))
             if resolver.used:
                 self.require_private()
-            effects = self.guard.resolving(resolver)
+            effects = self.guard.resolve_effects(resolver)
         except Unprotectable as error:
             raise self.refusal(error, is_reply=False) from None
         self._reserve_request(max(len(body), exchange.length))  # It may have been inflated.

@@ -212,7 +212,7 @@ def test_a_client_that_sends_far_ahead_to_a_silent_host_is_cleared_away_once_it_
         stack.callback(done.set)
         connection.sendall(f"GET http://a.example/ HTTP/1.1\r\n{proxy.head}\r\n".encode())
         eventually(lambda: site.seen)
-        connection.sendall(bytes(stream._AHEAD))
+        connection.sendall(bytes(stream._READ_AHEAD_BYTES))
         eventually(lambda: len(peeks) > 20)
         assert not streams[0].ended
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_reset, 0))
