@@ -20,7 +20,7 @@ def check_rule(rule: tree.Rule, report: Report) -> None:
                         _term(name, frozenset(), aggregates=False)
                 _formula(node.formula, frozenset())
                 _gives(node.formula, frozenset())
-            elif isinstance(node, tree.Step):
+            elif isinstance(node, tree.ProviderStep):
                 for argument in node.arguments:
                     _provider_argument(argument)
 

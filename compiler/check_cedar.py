@@ -66,7 +66,7 @@ class CedarChecker:
     def check(self, rules: list[tuple[tree.Rule, list[Setting], bool]]) -> None:
         """Each rule comes with its settings, and with whether it is free of other errors."""
         try:
-            cedarpy.Schema.from_str(self._source.text.removeprefix("\ufeff"))
+            cedarpy.Schema.from_str(self._source.text)
             for start in range(0, len(rules), _RULES_AT_A_TIME):
                 self._check(rules[start : start + _RULES_AT_A_TIME])
         except ValueError as error:
@@ -197,7 +197,7 @@ def _spelt(node: Node, parts: list[str]) -> str:
 def whole_context_reads(rule: tree.Rule) -> Iterator[Node]:
     """Uses of `context` other than to read or test an attribute."""
     for node in tree.walk(rule):
-        if not isinstance(node, tree.Attribute | tree.Has | tree.Step):
+        if not isinstance(node, tree.Attribute | tree.Has | tree.ProviderStep):
             yield from (
                 child for child in tree.children(node) if isinstance(child, tree.Variable) and child.name == "context"
             )

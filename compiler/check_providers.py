@@ -66,7 +66,7 @@ def check_calls(rule: tree.Rule, within: list[Setting], schema: Schema, provider
             previous = function
 
 
-def _check_regex(step: tree.Step, function: Function, report: Report) -> None:
+def _check_regex(step: tree.ProviderStep, function: Function, report: Report) -> None:
     match step.arguments:
         case (tree.Literal(span, str(pattern)), *_) if (
             function.implementation and function.implementation.kind == "builtin"

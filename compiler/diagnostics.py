@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ingest.errors import near_miss
 from ingest.text import display_width, printable, shorten
@@ -16,6 +16,10 @@ _CONTEXT = 60  # Characters shown on each side of a span in a very long line.
 class Source(Struct, frozen=True, eq=False):
     name: str
     text: str
+
+    def __post_init__(self) -> None:
+        # A program may pass text that it has read itself, with the file's byte-order mark still on it.
+        structs.force_setattr(self, "text", self.text.removeprefix("\ufeff"))
 
 
 class Span(Struct, frozen=True, gc=False):

@@ -202,7 +202,7 @@ class _PolicyParser(TemporalParser):
                     raise LoadError(message, token.span)
                 base = tree.Operation(span, token.text, (base, *arguments))
             elif isinstance(base, tree.ProviderCall):
-                base = tree.ProviderCall(span, (*base.steps, tree.Step(token.span, token.text, arguments)))
+                base = tree.ProviderCall(span, (*base.steps, tree.ProviderStep(token.span, token.text, arguments)))
             else:
                 help = 'use `like`, as in `path like "~/src/*"`' if token.text.endswith("With") else None
                 raise LoadError(f"there is no method `{token.text}`", token.span, help or suggest(token.text, METHODS))
@@ -260,7 +260,7 @@ class _PolicyParser(TemporalParser):
         arguments = self.listed(self._expression, ")")
         span = start.to(self.last)
         if "::" in name:
-            return tree.ProviderCall(span, (tree.Step(name_span, name, arguments),))
+            return tree.ProviderCall(span, (tree.ProviderStep(name_span, name, arguments),))
         if name not in CONSTRUCTORS:
             return tree.MacroCall(span, name, arguments, temporal=False)
         if len(arguments) != 1:

@@ -113,7 +113,7 @@ def parse_providers(source: Source | None, report: Report) -> Providers:
     if source is None:
         return BUILT_IN
     try:
-        file = msgspec.convert(json.loads(source.text.removeprefix("\ufeff")), _File)
+        file = msgspec.convert(json.loads(source.text), _File)
     except json.JSONDecodeError as error:
         report.error("provider", f"this is not JSON: {error.msg}", Span(source, error.pos, error.pos + 1))
         return BUILT_IN

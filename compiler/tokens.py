@@ -50,7 +50,7 @@ class Token(Struct, frozen=True, gc=False):
 
 def _tokens(source: Source) -> list[Token]:
     tokens = []
-    for match in _TOKEN.finditer(source.text, int(source.text.startswith("\ufeff"))):
+    for match in _TOKEN.finditer(source.text):
         kind: Kind = match.lastgroup  # type: ignore[assignment]
         tokens.append(Token(kind, match[kind], Span(source, match.start(kind), match.end())))
         if kind == "end":

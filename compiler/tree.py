@@ -101,7 +101,7 @@ class RecordLiteral(Node, frozen=True):
     values: tuple[Node, ...]
 
 
-class Step(Node, frozen=True):
+class ProviderStep(Node, frozen=True):
     name: str
     arguments: tuple[Node, ...]
 
@@ -109,7 +109,7 @@ class Step(Node, frozen=True):
 class ProviderCall(Node, frozen=True):
     """The call itself, then each method."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[ProviderStep, ...]
 
 
 class Leaf(Node, frozen=True):

@@ -15,17 +15,17 @@ class StateError(RuntimeError):
 
 
 @lru_cache(64)  # A long trace makes the same mistake at every line.
-def _nearest(name: str, known: frozenset[str]) -> str | None:
+def _nearest(name: str, known: frozenset[str], likeness: float) -> str | None:
     import difflib
 
     spellings = {candidate[:_COMPARED].lower(): candidate for candidate in sorted(known)}
-    found = difflib.get_close_matches(name.lower(), spellings, n=1)
+    found = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=likeness)
     return spellings[found[0]] if found else None
 
 
-def near_miss(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a misspelling of."""
-    return _nearest(name[:_COMPARED], frozenset(known))
+def near_miss(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name that `name` is most likely a misspelling of. With a `likeness` of 1, only case may differ."""
+    return _nearest(name[:_COMPARED], frozenset(known), likeness)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 _MAX_LINKS = 40
@@ -24,19 +24,28 @@ def ancestors(path: str) -> list[str]:
     return found
 
 
-def links_to(path: str) -> dict[str, str]:
-    """The symbolic links that are followed on the way to `path`, each by its own real path, with what it holds."""
-    links: dict[str, str] = {}
+def _followed(path: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Each symbolic link on the way to `path`: its own real path, what it holds, and the parts that come after it."""
     here, pending = "/", (path if os.path.isabs(path) else os.path.join(os.getcwd(), path)).split("/")[::-1]
     for _ in range(_MAX_LINKS):
         while pending and not os.path.islink(here := os.path.normpath(os.path.join(here, pending.pop()))):
             pass
         if not os.path.islink(here):
             break
-        links[here] = target = os.readlink(here)
+        target = os.readlink(here)
+        yield here, target, pending[::-1]
         here = "/" if target.startswith("/") else os.path.dirname(here)
         pending += target.split("/")[::-1]
-    return links
+
+
+def links_to(path: str) -> dict[str, str]:
+    """The symbolic links that are followed on the way to `path`, each by its own real path, with what it holds."""
+    return {link: target for link, target, _ in _followed(path)}
+
+
+def other_names(path: str) -> list[str]:
+    """What `path` is called before each symbolic link on the way to it is followed."""
+    return list(dict.fromkeys(name for link, _, rest in _followed(path) for name in name_through(link, rest)))
 
 
 def name_through(link: str, rest: Iterable[str]) -> list[str]:

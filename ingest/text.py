@@ -1,13 +1,12 @@
 """Text at the edges: files as people save them, Cedar's string escapes, and output that cannot drive a terminal."""
 
-import codecs
 import io
+import json
 import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import itemgetter
 from pathlib import Path
 from typing import cast
 
@@ -19,6 +18,11 @@ TOO_LONG = f"over {MAX_LINE_CHARS:,} characters"
 _BLOCK_CHARS = 1 << 18
 _MAX_GROWTH, _FREE_BYTES = 300, 64 << 20
 """How many times its own size a gzipped file may unpack to, once it has given that many bytes."""
+_GZIP = b"\x1f\x8b"
+_ARCHIVES = (_GZIP, b"PK\3\4", b"(\xb5/\xfd", b"\xfd7zX", b"BZh9")
+"""How they start. `xopen` knows most of these, but takes 24 ms to import, and every `run` reads two files."""
+_NOT_BLANK = re.compile(r"[^\s\ufeff][^\n]*")
+"""A line from its first real character. Files that were joined may each have had a byte-order mark."""
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "\\": "\\", "'": "'", '"': '"'}
 _SPELLINGS = {char: "\\" + letter for letter, char in _ESCAPES.items() if char != "'"}
@@ -49,6 +53,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else _SPELLINGS.get(c) or f"\\u{{{ord(c):x}}}" for c in text)
 
 
+def printable_lines(text: str) -> str:
+    """Like `printable`, but line ends stay."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def display_width(text: str) -> int:
     """How many columns of a terminal printable `text` takes."""
     if text.isascii():
@@ -74,15 +83,12 @@ class NotText(InputError):
 
 
 def _encoding(head: bytes, name: str) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head.startswith((b"PK\3\4", b"(\xb5/\xfd", b"\xfd7zX", b"BZh9", b"\x1f\x8b")):
+    if head.startswith(_ARCHIVES):
         raise NotText(f"{name}: this is compressed, and not just once with gzip; unpack it first")
-    if b"\0" in head:
+    encoding = json.detect_encoding(head)
+    if encoding.endswith(("-le", "-be")):  # It has only guessed that, from NUL bytes.
         raise NotText(f"{name}: this is not text, or is UTF-16 with no byte-order mark; save it as UTF-8")
-    return "utf-8-sig"
+    return encoding
 
 
 @contextmanager
@@ -91,7 +97,7 @@ def _opened(path: Path | None, name: str) -> Iterator[io.TextIOWrapper]:
     try:
         with open(path or 0, "rb", closefd=path is not None) as file:  # /dev/stdin cannot be opened if it is a socket.
             stream = file
-            if file.peek(2).startswith(b"\x1f\x8b"):
+            if file.peek(2).startswith(_GZIP):
                 import gzip
 
                 stream = cast(io.BufferedReader, gzip.GzipFile(fileobj=file))
@@ -131,7 +137,7 @@ def read_lines(path: Path, name: str, may_be_cut: bool = False) -> Iterator[tupl
     If it `may_be_cut`, as one that is still being written, a byte that is not UTF-8 stays a lone surrogate, and a line
     that is over the limit becomes `TOO_LONG`.
     """
-    first = 1
+    number = 1
     with _opened(path, name) as file:
         most = max(_FREE_BYTES, _MAX_GROWTH * path.stat().st_size) if hasattr(file.buffer, "fileobj") else None
 
@@ -142,16 +148,20 @@ def read_lines(path: Path, name: str, may_be_cut: bool = False) -> Iterator[tupl
 
         while text := file.read(_BLOCK_CHARS) + rest_of_line(MAX_LINE_CHARS + 1):
             if not (may_be_cut or text.isascii()):
-                _require_unicode(text, name, first)
-            lines = text.removesuffix("\n").split("\n")
-            if len(lines[-1]) > MAX_LINE_CHARS:
+                _require_unicode(text, name, number)
+            # Only the last line of a block can be too long. Blank lines cost no step each, as a bomb is made of them.
+            end = len(text.removesuffix("\n"))
+            last = text.rfind("\n", 0, end) + 1
+            if end - last > MAX_LINE_CHARS:
                 if not may_be_cut:
-                    place = f"{name}:{first + len(lines) - 1}"
-                    raise InputError(f"{place}: the line is over the limit of {MAX_LINE_CHARS:,} characters")
-                lines[-1] = TOO_LONG
-                while text and not text.endswith("\n"):
-                    text = rest_of_line(_BLOCK_CHARS)
-            if "\ufeff" in text:  # Files that were joined each had their mark.
-                lines = [line.removeprefix("\ufeff") for line in lines]
-            yield from filter(itemgetter(1), enumerate(map(str.strip, lines), first))
-            first += len(lines)
+                    number += text.count("\n", 0, last)
+                    raise InputError(f"{name}:{number}: the line is over the limit of {MAX_LINE_CHARS:,} characters")
+                skipped, text = text, f"{text[:last]}{TOO_LONG}\n"
+                while skipped and not skipped.endswith("\n"):
+                    skipped = rest_of_line(_BLOCK_CHARS)
+            counted = 0
+            for line in () if text.isspace() else _NOT_BLANK.finditer(text):
+                number += text.count("\n", counted, line.start())
+                counted = line.end()
+                yield number, line[0].rstrip()
+            number += text.count("\n", counted)

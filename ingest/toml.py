@@ -1,13 +1,20 @@
-"""TOML files, within limits."""
+"""TOML files, within limits.
 
+The parts of a dotted key are counted before the parser sees it, since no parser keeps our limits. `tomllib` has none,
+and takes 0.45 s and 100 MB for one key of 10 kB. `tomli` allows 1,000 parts, and takes 0.9 s for 100 kB of such keys.
+`rtoml` and `tomlkit` refuse values that are nested within our limit.
+"""
+
+import json
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
+from ingest.depth import is_too_deep
 from ingest.errors import InputError
 from ingest.text import read_text
-from ingest.values import MAX_DEPTH, is_too_deep
+from ingest.values import MAX_DEPTH
 
 _MAX_KEY_PARTS = 64
 # Each of these matches once it has started, so nothing is scanned twice.
@@ -21,10 +28,11 @@ _LONG_KEY = re.compile(rf"(?:\.[^.,=\n]*+){{{_MAX_KEY_PARTS}}}")
 
 def read_toml(path: Path, name: str) -> dict[str, Any]:
     text = read_text(path, name)
-    if _LONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):  # tomllib's cost grows with the square of its parts.
+    if _LONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):
         raise InputError(f"{name}: a dotted key is over the limit of {_MAX_KEY_PARTS} parts")
     try:
-        if not is_too_deep(data := tomllib.loads(text)):
+        data = tomllib.loads(text)
+        if not is_too_deep(json.dumps(data, default=str).encode(), MAX_DEPTH):
             return data
     except RecursionError:
         pass

@@ -103,17 +103,6 @@ def at_path(value: "Value | None", path: Path) -> "Value | None":
     return value
 
 
-def is_too_deep(data: object) -> bool:
-    """Whether plain data has more than `MAX_DEPTH` levels. What has no more can be walked by recursion."""
-    level = [data]
-    for _ in range(MAX_DEPTH + 1):
-        groups = [part.values() if isinstance(part, dict) else part for part in level if isinstance(part, dict | list)]
-        if not groups:
-            return False
-        level = [item for group in groups for item in group]
-    return True
-
-
 def parse_entity(text: str) -> Entity | None:
     match = _UID.fullmatch(text)
     return Entity(match[1][:-2], unescape(match[2])) if match else None

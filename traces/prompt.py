@@ -10,7 +10,7 @@ import duckdb
 from ingest.errors import InputError, StateError
 from ingest.log.state import private_file
 from ingest.log.views import VIEWS
-from ingest.text import printable
+from ingest.text import printable_lines
 
 _GREETING = f"End a query with `;`, and the session with Ctrl-D. The views: {', '.join(VIEWS)}, imports."
 _REMEMBERED = 1000
@@ -63,7 +63,7 @@ def prompt(run: Callable[[str], None], history: Path) -> int:
         try:
             run(query)
         except (InputError, StateError, KeyboardInterrupt, RuntimeError) as error:
-            print("\n".join(map(printable, f"error: {error or 'interrupted'}".split("\n"))), file=sys.stderr)
+            print(printable_lines(f"error: {error or 'interrupted'}"), file=sys.stderr)
             status = 2 * (not is_terminal)
         sys.stdout.flush()
     return status

@@ -19,7 +19,7 @@ SUFFIX = ".test.toml"
 _MAX_COMMAND_CHARS = 65_536
 
 
-class Step(Struct, forbid_unknown_fields=True):
+class ScenarioStep(Struct, forbid_unknown_fields=True):
     allow: str | None = None
     deny: str | None = None
     hold: str | None = None
@@ -58,7 +58,7 @@ class Step(Struct, forbid_unknown_fields=True):
 
 class Scenario(Struct, forbid_unknown_fields=True):
     name: str
-    steps: list[Step]
+    steps: list[ScenarioStep]
 
 
 class Suite(Struct, forbid_unknown_fields=True):
@@ -71,10 +71,10 @@ class Suite(Struct, forbid_unknown_fields=True):
     providers: str | None = None
 
 
-def _problem(step: Step) -> str | None:
+def _problem(step: ScenarioStep) -> str | None:
     if [step.allow, step.deny, step.hold, step.wait].count(None) != 3:
         return "it needs one of `allow`, `deny`, `hold` and `wait`"
-    if step.wait is not None and (seconds_in(step.wait) is None or step != Step(wait=step.wait)):
+    if step.wait is not None and (seconds_in(step.wait) is None or step != ScenarioStep(wait=step.wait)):
         return 'a `wait` stands alone, and is a time such as "90s" or "1h30m"'
     has_outcome = [step.output is not None, step.error is not None, step.pending]
     if sum(has_outcome) > (step.allow is not None):

@@ -22,7 +22,7 @@ from ingest.values import Entity, parse_entity
 from ingest.vocabulary import ACTION_TYPE, AGENT
 from rules.monitor import Decision, Monitor
 from traces.explanation import Explainer
-from traces.scenarios import Scenario, Step, Suite
+from traces.scenarios import Scenario, ScenarioStep, Suite
 
 _START = 1_767_225_600 * SECOND
 _USUAL_OUTPUTS: dict[str, dict[str, Any]] = {
@@ -80,7 +80,7 @@ class _Run:
         self._monitor.commit(event, decision.verdict)
         return decision
 
-    def _request(self, step: Step) -> tuple[str, str] | None:
+    def _request(self, step: ScenarioStep) -> tuple[str, str] | None:
         builder, monitor, rules = self._builder, self._monitor, self._monitor.program.rules
         action, self._count = builder.action(step.action), self._count + 1
         is_tool = action.type != ACTION_TYPE and monitor.program.schema.actions[action].principal.names == (AGENT,)

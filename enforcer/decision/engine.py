@@ -27,7 +27,7 @@ from ingest.requests import Outcome, Request
 from ingest.tools import table
 from ingest.tools.call import ToolCall, ToolOutcome
 from ingest.tools.loose_json import encode
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from rules.monitor import ENGINES
 
 Text: TypeAlias = str | os.PathLike[str]
@@ -180,7 +180,7 @@ class Engine:
             call = _as_sent(named | {"session": session, "harness": harness, "cwd": cwd}, ToolCall)
         except ValueError as error:
             return Decision("deny", "", (), f"denied because the tool call is not valid: {error}")
-        effects = table.effects(call, Machine.here(call.cwd).with_links(self._links, call.cwd))
+        effects = table.effects(call, AgentMachine.here(call.cwd).with_links(self._links, call.cwd))
         with self._lock:
             begun = begin(self._calls.decide(call, effects, "api"))
         return self._waited(begun)

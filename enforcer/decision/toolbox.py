@@ -1,12 +1,11 @@
 """The tools' own actions at a decision point. They join its schema as servers list them and frameworks call them."""
 
-import difflib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from compiler.staging import Staging
 from enforcer.decision.point import DecisionPoint
-from ingest.errors import StateError
+from ingest.errors import StateError, near_miss
 from ingest.schema import Action
 from ingest.tools.fitting import folded
 from ingest.tools.typed import TAKEN, action_name, namespace
@@ -69,7 +68,7 @@ class Toolbox:
         names = {folded(name): name for name in self._declared[server]}
         for absent in self.staging.undeclared(space) if server else ():
             self._say(f"warning: a rule names `{absent}`, which is not among {whose}")
-            for close in difflib.get_close_matches(folded(absent), names, 1, _LIKENESS):
+            if (close := near_miss(folded(absent), names, likeness=_LIKENESS)) is not None:
                 faults[names[close]] = f"A rule names the tool `{absent}`, which the server lacks; it may mean this one"
         return faults
 

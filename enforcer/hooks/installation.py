@@ -13,11 +13,11 @@ from typing import Any
 from enforcer.base.logging import say
 from enforcer.hooks import client, codex_trust
 from enforcer.hooks.payloads import CANARY
+from ingest.depth import TooDeep, is_too_deep
 from ingest.errors import InputError, StateError
 from ingest.harnesses import HARNESSES
 from ingest.text import read_text
-from ingest.tools.loose_json import TooDeep
-from ingest.values import is_too_deep
+from ingest.values import MAX_DEPTH
 
 _HARNESS_SECONDS = client.LONGEST + 3 * client.SECONDS
 
@@ -66,8 +66,8 @@ def _read(path: Path, harness: str) -> tuple[Settings, Places]:
     text = _text(path)
     try:
         settings = json.loads(text if text.strip() else "{}", object_pairs_hook=_unique)
-        if is_too_deep(settings):
-            raise TooDeep
+        if is_too_deep(text.encode(), MAX_DEPTH):
+            raise TooDeep(MAX_DEPTH)
         json.dumps(settings, allow_nan=False)  # Else 1e400 would be written back as Infinity.
         return settings, {
             event: [

@@ -22,7 +22,7 @@ from ingest.links import RecentLinks
 from ingest.text import printable
 from ingest.tools import table
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.mappers import Mapper
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Tools:
         self._links = RecentLinks(watches)
 
     async def _decide(
-        self, call: ToolCall, machine: Machine, channel: Channel, inside: str | None, owner: str, id_: str | None
+        self, call: ToolCall, machine: AgentMachine, channel: Channel, inside: str | None, owner: str, id_: str | None
     ) -> Decision:
         effects: list[Effect] | NotUnderstood
         if inside:  # Its effects are decided as they happen, and what it says of a schema cannot be trusted.
@@ -57,7 +57,7 @@ class Tools:
         return await awaited(begin(self.calls.decide(call, effects, channel, inside or owner, id_)))
 
     async def decide(self, call: ToolCall, inside: str | None) -> Decision:
-        machine = Machine.here(call.cwd).with_links(self._links, None if inside else call.cwd)
+        machine = AgentMachine.here(call.cwd).with_links(self._links, None if inside else call.cwd)
         return await self._decide(call, machine, "api", inside, "", None)
 
     def report(self, id_: str, ending: Ending, inside: str | None) -> None:
@@ -79,7 +79,9 @@ class Tools:
         if call.tool == payloads.CANARY:
             why = "The hook works. This call is always denied"
             return self.calls.refuse(table.plain_call(call), inside or call.session, "hook", CANARY_GATE, why).reason
-        machine = structs.replace(Machine.here(hook.workspace or call.cwd), search_path=hook.search_path or os.defpath)
+        machine = structs.replace(
+            AgentMachine.here(hook.workspace or call.cwd), search_path=hook.search_path or os.defpath
+        )
         machine = machine.with_links(self._links, None if inside else call.cwd)
         if hook.attached:  # Inside a run, a prompt's files are decided as they are opened.
             return "" if inside else await self._prompt(hook.attached, call, machine, owner)
@@ -92,7 +94,7 @@ class Tools:
             self.calls.report(inside or owner, hook.id, hook.ending)
         return ""
 
-    async def _prompt(self, attached: Mapper, prompt: ToolCall, machine: Machine, owner: str) -> str:
+    async def _prompt(self, attached: Mapper, prompt: ToolCall, machine: AgentMachine, owner: str) -> str:
         """Only the files that it brings in are decided and recorded, and never its text."""
         if not (effects := await in_thread(lambda: table.mapped(attached, prompt, machine))):
             return ""

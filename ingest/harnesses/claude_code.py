@@ -23,9 +23,9 @@ from ingest.harnesses.descriptor import (
 )
 from ingest.tools import mappers
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
-from ingest.tools.effects import on_url
-from ingest.tools.machine import Machine
-from ingest.tools.mappers import argument, bounded, file, on_path, text
+from ingest.tools.effects import bounded, on_url
+from ingest.tools.machine import AgentMachine
+from ingest.tools.mappers import argument, file, on_path, text
 
 # With one of these, success is reported for a command that has not ended with 0.
 _NOT_ZERO = ("interrupted", "backgroundTaskId", "returnCodeInterpretation")
@@ -60,7 +60,7 @@ def _status(payload: Payload, ending: Ending) -> int | None:
     return None if is_apart else status_of(payload.tool_response, None, is_error=False)
 
 
-def _monitor(call: ToolCall, machine: Machine) -> list[Effect]:
+def _monitor(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     """It returns while its command or its WebSocket goes on, so its status is not theirs."""
     socket, effects = argument(call, "ws"), []
     if socket is not None:
@@ -74,7 +74,7 @@ def _monitor(call: ToolCall, machine: Machine) -> list[Effect]:
 def _uploads(*names: str) -> mappers.Mapper:
     """For a tool that reads any files which these arguments name, each with a path or a list of them."""
 
-    def mapper(call: ToolCall, machine: Machine) -> list[Effect]:
+    def mapper(call: ToolCall, machine: AgentMachine) -> list[Effect]:
         given = [found for name in names if (found := argument(call, name)) is not None]
         paths = [path for found in given for path in (found if isinstance(found, list) else [found])]
         if not all(isinstance(path, str) for path in paths):
@@ -84,18 +84,18 @@ def _uploads(*names: str) -> mappers.Mapper:
     return mapper
 
 
-def _artifact(call: ToolCall, machine: Machine) -> list[Effect]:
+def _artifact(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     effects = _uploads("file_path", "file_paths")(call, machine)
     if folder := text(call, "out_dir", default=""):  # The file's extension is known only once it has come.
         effects += on_path("write", f"{folder}/{text(call, 'asset_id', default='')}", call, machine)
     return effects
 
 
-def _resource(call: ToolCall, _: Machine) -> list[Effect]:
+def _resource(call: ToolCall, _: AgentMachine) -> list[Effect]:
     return [mappers.admitted(mappers.on_mcp(text(call, "server"), "resources/read", uri=text(call, "uri")))]
 
 
-def mentioned_files(call: ToolCall, machine: Machine) -> list[Effect]:
+def mentioned_files(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     """`@name` and `@"a name"` put a file, or a directory's names, in the prompt. `#` starts a range of lines.
 
     A bare name ends at its last letter or digit. In case it does not, the whole word counts too, if it is a file's.

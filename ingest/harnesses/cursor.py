@@ -6,7 +6,8 @@ from ingest.harnesses.claude_code import mentioned_files
 from ingest.harnesses.descriptor import Harness, Hooks, Payload
 from ingest.tools import mappers
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
-from ingest.tools.machine import Machine
+from ingest.tools.effects import bounded
+from ingest.tools.machine import AgentMachine
 
 _PATH = ("file_path", "path")
 
@@ -28,12 +29,12 @@ def _status(_: Payload, ending: Ending) -> int | None:
     return status if type(status) is int and abs(status) < 1000 else None
 
 
-def _attached(call: ToolCall, machine: Machine) -> list[Effect]:
+def _attached(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     match mappers.argument(call, "attachments") or []:
         case list(attachments):
             read = mappers.file(_PATH, "read")
             each = (ToolCall(call.tool, attachment, cwd=call.cwd) for attachment in attachments)
-            effects = mappers.bounded(effect for one in each for effect in read(one, machine))
+            effects = bounded(effect for one in each for effect in read(one, machine))
         case _:
             raise NotUnderstood("A prompt's `attachments` must be a list")
     paths = {effect.input["path"] for effect in effects}

@@ -6,7 +6,7 @@ from ingest.harnesses.descriptor import ANTHROPIC, OPENAI, Credential, Harness, 
 from ingest.tools import mappers
 from ingest.tools.call import Effect, NotUnderstood, ToolCall
 from ingest.tools.effects import on_program
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.mappers import admitted, argument, file, text
 from ingest.tools.programs import Use
 from ingest.tools.words import Word
@@ -14,17 +14,17 @@ from ingest.tools.words import Word
 _BEDROCK = Credential("bedrock", "bedrock-runtime.us-west-2.amazonaws.com", "AWS_BEARER_TOKEN_BEDROCK")
 
 
-def _editor(call: ToolCall, machine: Machine) -> list[Effect]:
+def _editor(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     uses: dict[str, tuple[Use, ...]] = {"view": ("read",), "create": ("write",)}
     return file("path", *uses.get(text(call, "command"), ("read", "write")))(call, machine)
 
 
-def _python(call: ToolCall, machine: Machine) -> list[Effect]:
+def _python(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     """It starts an interpreter for each call, and gives it the code on its standard input."""
     return [admitted(structs.replace(on_program([Word("python3")], call.cwd, machine), shares_status="any"))]
 
 
-def _router(call: ToolCall, _: Machine) -> list[Effect]:
+def _router(call: ToolCall, _: AgentMachine) -> list[Effect]:
     """The model names a connection. Whoever saw that being made adds its `server_name`."""
     if argument(call, "command") != "call_tool":
         return []

@@ -15,7 +15,7 @@ from ingest.text import shorten
 from ingest.tools.budget import for_lookups
 from ingest.tools.call import Effect, NotUnderstood
 from ingest.tools.globs import globs_by_folder, picked
-from ingest.tools.machine import Kind, Machine
+from ingest.tools.machine import AgentMachine, Kind
 from ingest.tools.programs import BUILTINS, Use
 from ingest.tools.words import Word
 from ingest.urls import canonical_path, is_address_in_disguise
@@ -52,7 +52,7 @@ class Place(NamedTuple):
         return Place(os.path.join(self.real, relative), [os.path.join(name, relative) for name in self.others])
 
 
-def place_of(name: str, cwd: str | None, machine: Machine, follows: bool = True) -> Place:
+def place_of(name: str, cwd: str | None, machine: AgentMachine, follows: bool = True) -> Place:
     """Unless it `follows`, a link at the end of `name` is itself the file."""
     if "\0" in name or re.search(r"/proc/+(thread-)?self/|/dev/+fd/", name) or not (name.startswith("/") or cwd):
         raise NotUnderstood(f"Which file `{shorten(name, 200)}` is cannot be told. Give its absolute path")
@@ -63,7 +63,7 @@ def place_of(name: str, cwd: str | None, machine: Machine, follows: bool = True)
     return Place(machine.real(folder), machine.other_names(folder)).child(last)
 
 
-def on_place(use: Use, place: Place, machine: Machine, is_admitted: bool = False, **facts: bool) -> list[Effect]:
+def on_place(use: Use, place: Place, machine: AgentMachine, is_admitted: bool = False, **facts: bool) -> list[Effect]:
     """The request on the real path, after an admitted copy for each other name."""
     action, operation = _OPERATIONS[use]
     facts |= machine.facts(action, place.real)
@@ -87,11 +87,13 @@ def on_place(use: Use, place: Place, machine: Machine, is_admitted: bool = False
     ]
 
 
-def _bounded(effects: Iterable[Effect], what: str) -> list[Effect]:
+def bounded(effects: Iterable[Effect], what: str | None = None) -> list[Effect]:
+    """All of them, unless they are too many. `what` is the path or the pattern to blame, if one is."""
     found = list(islice(effects, MAX_FILE_REQUESTS + 1))
     if len(found) > MAX_FILE_REQUESTS:
+        subject = "It" if what is None else f"`{shorten(what, 200)}`"
         raise NotUnderstood(
-            f"`{shorten(what, 200)}` would raise over the limit of {MAX_FILE_REQUESTS:,} requests on files. "
+            f"{subject} would raise over the limit of {MAX_FILE_REQUESTS:,} requests on files. "
             "Work on one part of it at a time"
         )
     return found
@@ -101,13 +103,13 @@ def is_device(name: str) -> bool:
     return bool(_DEVICE.fullmatch(name))
 
 
-def on_file(use: Use, name: str, cwd: str | None, machine: Machine) -> list[Effect]:
+def on_file(use: Use, name: str, cwd: str | None, machine: AgentMachine) -> list[Effect]:
     if is_device(name):
         return []
     return on_place(use, place_of(name, cwd, machine, follows=use not in _ON_NAMES), machine)
 
 
-def _renamed(old: Place, new: Place, kind: Kind, machine: Machine, is_entry: bool) -> Iterator[Effect]:
+def _renamed(old: Place, new: Place, kind: Kind, machine: AgentMachine, is_entry: bool) -> Iterator[Effect]:
     yield from on_place("move", old, machine, is_entry)
     yield from on_place("list" if kind == "directory" else "read", old, machine, is_entry)
     if not is_entry and (replaced := machine.kind(new.real)):
@@ -116,7 +118,7 @@ def _renamed(old: Place, new: Place, kind: Kind, machine: Machine, is_entry: boo
     yield from on_place(MAKING[kind], new, machine, is_admitted=True)
 
 
-def on_move(source: str, destination: str, cwd: str | None, machine: Machine) -> list[Effect]:
+def on_move(source: str, destination: str, cwd: str | None, machine: AgentMachine) -> list[Effect]:
     """A rename. `destination` is the new name itself, and not a directory to move into."""
     old, new = (place_of(name, cwd, machine, follows=False) for name in (source, destination))
     kind = machine.kind(old.real) or "file"
@@ -125,21 +127,21 @@ def on_move(source: str, destination: str, cwd: str | None, machine: Machine) ->
         for path, its_kind in (machine.beneath(old.real) if kind == "directory" else ())
         for effect in _renamed(old.child(path), new.child(path), its_kind, machine, is_entry=True)
     )
-    return _bounded(chain(_renamed(old, new, kind, machine, is_entry=False), entries), source)
+    return bounded(chain(_renamed(old, new, kind, machine, is_entry=False), entries), source)
 
 
-def on_pattern(use: Use, pattern: str, cwd: str | None, machine: Machine) -> list[Effect]:
+def on_pattern(use: Use, pattern: str, cwd: str | None, machine: AgentMachine) -> list[Effect]:
     """A search of `cwd` by a glob: the folder that the glob starts in and, for `read`, each file that it picks."""
     effects, lookups = list[Effect](), for_lookups()
     for folder, globs in globs_by_folder(pattern, lookups).items():
         place = place_of(folder, cwd, machine)
         files = picked(globs, place.real, machine, lookups) if use == "read" else ()
         reads = (effect for path in files for effect in on_place("read", place.child(path), machine, is_admitted=True))
-        effects = _bounded(chain(effects, on_place(use, place, machine), reads), pattern)
+        effects = bounded(chain(effects, on_place(use, place, machine), reads), pattern)
     return effects
 
 
-def on_program(words: list[Word], cwd: str | None, machine: Machine) -> Effect:
+def on_program(words: list[Word], cwd: str | None, machine: AgentMachine) -> Effect:
     typed, arguments = words[0].text, [word.text for word in words[1:]]
     if "/" in typed and not (typed.startswith("/") or cwd):
         raise NotUnderstood(f"Which program `{shorten(typed, 200)}` is cannot be told. Give its absolute path")

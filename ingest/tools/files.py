@@ -14,7 +14,7 @@ from ingest.text import shorten
 from ingest.tools.budget import Budget
 from ingest.tools.call import Effect, NotUnderstood
 from ingest.tools.effects import MAKING, REMOVING, Place, is_device, on_file, on_move, on_place, place_of
-from ingest.tools.machine import Kind, Machine
+from ingest.tools.machine import AgentMachine, Kind
 from ingest.tools.programs import Use
 from ingest.tools.words import Word
 
@@ -38,7 +38,7 @@ class Files(Struct, frozen=True):
     """The files as one command of a line sees them."""
 
     cwd: str | None
-    machine: Machine
+    machine: AgentMachine
     changed: dict[str, Kind | None]
     """The line's own record of the directories that its commands have made, and of what they have removed."""
     lookups: Budget

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ingest.tools.budget import Budget
 from ingest.tools.call import NotUnderstood
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.words import alternatives
 
 Glob: TypeAlias = list[str]
@@ -52,7 +52,7 @@ def _fits(names: list[str], parts: Glob) -> bool:
     return len(names) in reached
 
 
-def picked(globs: list[Glob], folder: str, machine: Machine, lookups: Budget) -> Iterator[str]:
+def picked(globs: list[Glob], folder: str, machine: AgentMachine, lookups: Budget) -> Iterator[str]:
     """The relative paths of the files in `folder` that fit any of `globs`."""
     depth = None if any("**" in parts for parts in globs) else max(map(len, globs), default=0)
     weight = 1 + sum(map(len, globs)) // _PARTS_TO_A_LOOKUP

@@ -8,21 +8,20 @@ from typing import Any
 
 import msgspec
 
-from ingest.values import MAX_DEPTH, is_too_deep
+from ingest.depth import TooDeep, decode_within
+from ingest.values import MAX_DEPTH
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 encode = msgspec.json.Encoder(decimal_format="number").encode
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _BACKSLASH, _COLON = ord("\\"), re.compile(rb"\\u003[aA]")
+_KEPT_OR_HALF_PAIR = re.compile(
+    rb"(\\\\|\\(?-i:u)d[89ab][0-9a-f]{2}\\(?-i:u)d[c-f][0-9a-f]{2})|\\(?-i:u)d[89a-f][0-9a-f]{2}", re.IGNORECASE
+)
 
 
 def canonical_json(data: object) -> str:
     return _encode_sorted(data).decode()
-
-
-class TooDeep(ValueError):
-    def __init__(self) -> None:
-        super().__init__(f"it is nested too deeply; the limit is {MAX_DEPTH} levels")
 
 
 class RepeatedKey(ValueError):
@@ -56,23 +55,21 @@ def require_unique_keys(data: bytes) -> None:
 
 
 def decode(data: bytes) -> Any:
-    """Half a surrogate pair, which JavaScript leaves when it cuts a string, becomes `?`. Raises `ValueError`."""
+    """Half a surrogate pair, which JavaScript leaves when it cuts a string, becomes `?`. Raises `ValueError`.
+
+    msgspec has no option for that. `json` takes such a half, but is three times slower, and takes `NaN` too.
+    """
     try:
         try:
             return _decode(data)
-        except msgspec.DecodeError as error:
-            if b"\\ud" not in data.lower():
-                raise ValueError(str(error)) from None
-            return _decode(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
+        except msgspec.DecodeError:
+            return _decode(_KEPT_OR_HALF_PAIR.sub(lambda escape: escape[1] or b"?", data))
     except RecursionError:
-        raise TooDeep from None
+        raise TooDeep(MAX_DEPTH) from None
     except ArithmeticError:
         raise ValueError("it has too large a number") from None
 
 
 def decode_shallow(data: bytes) -> Any:
     """For what will be walked by recursion."""
-    found = decode(data)
-    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and is_too_deep(found):
-        raise TooDeep
-    return found
+    return decode_within(decode, data, MAX_DEPTH)

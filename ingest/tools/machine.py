@@ -14,19 +14,19 @@ from msgspec import Struct, structs
 from ingest.git_index import is_env_file, is_in_index
 from ingest.git_parts import git_part
 from ingest.links import RecentLinks, WatchedLinks
-from ingest.paths import as_text, is_public, links_to, name_through
+from ingest.paths import as_text, is_public, other_names
 from ingest.tools.call import NotUnderstood
 
 Kind: TypeAlias = Literal["file", "directory", "link"]
 
-_MAX_PARTS, _MAX_LINKS, _NAMES_TO_A_LISTING = 256, 40, 10
+_MAX_PARTS, _NAMES_TO_A_LISTING = 256, 10
 _MAX_BYTES, _MAX_NAME = os.pathconf("/", "PC_PATH_MAX") - 1, 255
 _SYSTEM = ("/etc/", "/private/etc/", "/usr/", "/bin/", "/sbin/", "/lib", "/nix/store/")
 _PACKAGE_FOLDERS = ("node_modules", "site-packages")
 """These hold very many files, which a package manager can put back."""
 
 
-class Machine(Struct, frozen=True):
+class AgentMachine(Struct, frozen=True):
     """Where a call is made. This one is the machine that the code runs on; a transcript's cannot be looked at."""
 
     home: str
@@ -35,11 +35,11 @@ class Machine(Struct, frozen=True):
     links: WatchedLinks | None = None
 
     @classmethod
-    def here(cls, workspace: str | None) -> "Machine":
+    def here(cls, workspace: str | None) -> "AgentMachine":
         home = os.path.realpath(os.path.expanduser("~"))
         return cls(home, workspace and os.path.realpath(workspace), os.environ.get("PATH", os.defpath))
 
-    def with_links(self, recent: RecentLinks, cwd: str | None) -> "Machine":
+    def with_links(self, recent: RecentLinks, cwd: str | None) -> "AgentMachine":
         return structs.replace(self, links=recent.around(cwd, self.workspace, self.home)) if cwd else self
 
     def git_inputs(self, action: str, path: str) -> dict[str, str]:
@@ -68,18 +68,7 @@ class Machine(Struct, frozen=True):
         return real
 
     def other_names(self, path: str) -> list[str]:
-        """What `path` is called before each symbolic link on the way to it is followed."""
-        links, names, here, pending = links_to(path), list[str](), "/", path.split("/")[::-1]
-        for _ in range(_MAX_LINKS if links else 0):
-            while pending and (here := os.path.normpath(os.path.join(here, pending.pop()))) not in links:
-                pass
-            if here not in links:
-                break
-            names += name_through(here, reversed(pending))
-            target = links[here]
-            here = "/" if target.startswith("/") else os.path.dirname(here)
-            pending += target.split("/")[::-1]
-        return list(dict.fromkeys(names))
+        return other_names(path)
 
     def kind(self, path: str) -> Kind | None:
         """None if nothing is there."""

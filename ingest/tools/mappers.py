@@ -3,20 +3,19 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable
-from itertools import islice
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from msgspec import structs
 
 from ingest.inputs import mcp_inputs
 from ingest.tools.call import MAX_EFFECTS, Effect, NotUnderstood, ToolCall
-from ingest.tools.effects import MAX_FILE_REQUESTS, on_file, on_move, on_pattern, on_url, place_of
+from ingest.tools.effects import bounded, on_file, on_move, on_pattern, on_url, place_of
 from ingest.tools.loose_json import canonical_json
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.programs import Use
 
-Mapper: TypeAlias = Callable[[ToolCall, Machine], list[Effect]]
+Mapper: TypeAlias = Callable[[ToolCall, AgentMachine], list[Effect]]
 
 _PATCHED = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to): *+(.*)")
 _PATCH_USES: dict[str, tuple[Use, ...]] = {
@@ -46,17 +45,11 @@ def json_arguments(arguments: Any) -> str | None:
     return None if arguments is None else canonical_json(arguments)
 
 
-def bounded(effects: Iterable[Effect]) -> list[Effect]:
-    if len(found := list(islice(effects, MAX_FILE_REQUESTS + 1))) > MAX_FILE_REQUESTS:
-        raise NotUnderstood(f"It would raise over the limit of {MAX_FILE_REQUESTS:,} requests on files. Split it")
-    return found
-
-
-def expanded(name: str, machine: Machine) -> str:
+def expanded(name: str, machine: AgentMachine) -> str:
     return machine.home + name[1:] if f"{name}/".startswith("~/") else name
 
 
-def on_path(use: Use, name: str, call: ToolCall, machine: Machine) -> list[Effect]:
+def on_path(use: Use, name: str, call: ToolCall, machine: AgentMachine) -> list[Effect]:
     return on_file(use, expanded(name, machine), call.cwd, machine)
 
 
@@ -74,14 +67,14 @@ def admitted(effect: Effect) -> Effect:
 def file(names: str | tuple[str, ...], *uses: Use, default: str | None = None) -> Mapper:
     """For a tool that has a path in one of the arguments `names`."""
 
-    def mapper(call: ToolCall, machine: Machine) -> list[Effect]:
+    def mapper(call: ToolCall, machine: AgentMachine) -> list[Effect]:
         path = text(call, *((names,) if isinstance(names, str) else names), default=default)
         return [effect for use in uses for effect in on_path(use, path, call, machine)]
 
     return mapper
 
 
-def _search(use: Use, folder: str, globs: list[str], call: ToolCall, machine: Machine) -> list[Effect]:
+def _search(use: Use, folder: str, globs: list[str], call: ToolCall, machine: AgentMachine) -> list[Effect]:
     if len(globs) > _MAX_GLOBS:
         raise NotUnderstood(f"A search has over the limit of {_MAX_GLOBS} globs. Split it")
     effects = on_path(use, folder, call, machine)
@@ -91,19 +84,19 @@ def _search(use: Use, folder: str, globs: list[str], call: ToolCall, machine: Ma
     return effects + bounded(effect for effect in picked if effect.input not in searched)
 
 
-def find_files(call: ToolCall, machine: Machine) -> list[Effect]:
+def find_files(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     """The `pattern` may name a folder of its own."""
     pattern = text(call, "pattern", default="")
     return _search("list", text(call, "path", default="."), [pattern] if pattern else [], call, machine)
 
 
-def search_files(call: ToolCall, machine: Machine) -> list[Effect]:
+def search_files(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     """In `glob`, spaces part one glob from the next, and so do commas outside braces."""
     globs = _GLOB_IN_LIST.findall(text(call, "glob", default=""))
     return _search("read", text(call, "path", "file_path", default="."), globs, call, machine)
 
 
-def _line(call: ToolCall, machine: Machine, folder: str, is_bash: bool) -> list[Effect]:
+def _line(call: ToolCall, machine: AgentMachine, folder: str, is_bash: bool) -> list[Effect]:
     from ingest.tools.shell import effects_of
 
     words = argument(call, "command", "cmd")
@@ -123,7 +116,7 @@ def shell(*folder_names: str, is_bash: bool = True) -> Mapper:
     return lambda call, machine: _line(call, machine, text(call, *names, default=""), is_bash)
 
 
-def patch(call: ToolCall, machine: Machine) -> list[Effect]:
+def patch(call: ToolCall, machine: AgentMachine) -> list[Effect]:
     """OpenAI's `apply_patch`."""
     lines = call.arguments if isinstance(call.arguments, str) else text(call, "command", "input", "patch")
     named = [found.groups() for line in lines.split("\n") if (found := _PATCHED.match(line.strip()))]
@@ -143,7 +136,7 @@ def patch(call: ToolCall, machine: Machine) -> list[Effect]:
     return effects
 
 
-def _patched_elsewhere(source: str, destination: str, cwd: str | None, machine: Machine) -> list[Effect]:
+def _patched_elsewhere(source: str, destination: str, cwd: str | None, machine: AgentMachine) -> list[Effect]:
     """The requests of a rename. But the patch is read and written through a link, so its target counts too."""
     effects = on_move(source, destination, cwd, machine)
     ends: tuple[tuple[Use, str], ...] = ("read", source), ("write", destination)
@@ -153,6 +146,6 @@ def _patched_elsewhere(source: str, destination: str, cwd: str | None, machine: 
     return effects
 
 
-def fetch(call: ToolCall, _: Machine) -> list[Effect]:
+def fetch(call: ToolCall, _: AgentMachine) -> list[Effect]:
     body = text(call, "body", default="").encode(errors="replace")
     return on_url(text(call, "method", default="GET"), text(call, "url"), len(body))

@@ -21,7 +21,7 @@ from ingest.tools.call import MAX_EFFECTS, Effect, NotUnderstood
 from ingest.tools.effects import MAX_FILE_REQUESTS, on_host, on_program, on_url
 from ingest.tools.files import Files
 from ingest.tools.grammar import MAX_DEPTH, Line
-from ingest.tools.machine import Kind, Machine
+from ingest.tools.machine import AgentMachine, Kind
 from ingest.tools.words import Unfollowed, Word, expanded
 from ingest.vocabulary import UTILITIES
 
@@ -85,7 +85,7 @@ class _Reading:
 
 
 class _Reader:
-    def __init__(self, text: str, machine: Machine, outer: "_Reader | None", is_bash: bool) -> None:
+    def __init__(self, text: str, machine: AgentMachine, outer: "_Reader | None", is_bash: bool) -> None:
         self._line, self._machine, self._is_bash = Line(text, is_bash), machine, is_bash
         text = re.sub(r"""['"\\]""", "", self._line.source.decode(errors="replace"))
         self._loop_variables = Counter(re.findall(r"\bfor\s+(\w+)\s+in\b", text))
@@ -408,7 +408,7 @@ class _Reader:
         return self._files(scope).is_directory(scope.cwd)
 
 
-def effects_of(line: str, cwd: str | None, machine: Machine, is_bash: bool) -> list[Effect]:
+def effects_of(line: str, cwd: str | None, machine: AgentMachine, is_bash: bool) -> list[Effect]:
     try:
         reader = _Reader(line, machine, None, is_bash)
         reader.read(_Scope(cwd, {"HOME": machine.home}), "any")

@@ -5,7 +5,7 @@ import re
 from ingest.harnesses import HARNESSES
 from ingest.inputs import tool_inputs
 from ingest.tools.call import Effect, NotUnderstood, ToolCall
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.mappers import Mapper, json_arguments, on_mcp
 
 
@@ -32,7 +32,7 @@ def mapper_of(call: ToolCall) -> Mapper | None:
     return harness.tools.get(call.tool)
 
 
-def mapped(mapper: Mapper, call: ToolCall, machine: Machine) -> list[Effect] | NotUnderstood:
+def mapped(mapper: Mapper, call: ToolCall, machine: AgentMachine) -> list[Effect] | NotUnderstood:
     try:
         return mapper(call, machine)
     except NotUnderstood as error:
@@ -41,7 +41,7 @@ def mapped(mapper: Mapper, call: ToolCall, machine: Machine) -> list[Effect] | N
         return NotUnderstood(f"Its paths cannot be looked up: {error}")
 
 
-def effects(call: ToolCall, machine: Machine) -> list[Effect] | NotUnderstood:
+def effects(call: ToolCall, machine: AgentMachine) -> list[Effect] | NotUnderstood:
     """A call that raises nothing else, such as a line with no command in it, is a `tool:call` too."""
     server, tool = server_and_tool(call)
     if server:

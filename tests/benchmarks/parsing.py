@@ -15,7 +15,7 @@ from ingest.errors import InputError
 from ingest.secrets import Scrubber
 from ingest.tools import typed
 from ingest.tools.call import ToolCall
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.table import effects
 from rules.monitor import Monitor
 from tests.benchmarks.measure import Result, in_turn
@@ -206,7 +206,7 @@ def reading(name, text, folder):
 def mapping(text, folder):
     for name in "abc":
         (folder / name).mkdir(exist_ok=True)
-    machine = Machine(str(folder), str(folder), "/usr/bin")
+    machine = AgentMachine(str(folder), str(folder), "/usr/bin")
     effects(ToolCall("Bash", {"command": text}, harness="codex", cwd=str(folder)), machine)
 
 

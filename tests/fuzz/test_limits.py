@@ -14,7 +14,7 @@ from ingest.schema import LONG, STRING
 from ingest.secrets import MASK, Scrubber
 from ingest.tools.call import NotUnderstood, ToolCall
 from ingest.tools.grammar import MAX_LINE_BYTES
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.table import effects
 from ingest.tools.typed import declaration
 from tests.helpers.samples import SAMPLES, each, read_as
@@ -119,11 +119,19 @@ def test_dots_in_strings_and_comments_are_not_parts_of_a_key(write):
     assert len(read_as("box.toml", write("box.toml", f"{CONFIG}[agent.env]\n{values}")).agent.env) == 4
 
 
-@pytest.mark.parametrize(("name", "filler"), [("policy.dw", b" "), ("dogwood.log", b" "), ("claude.jsonl", b"a")])
+@pytest.mark.parametrize(
+    ("name", "filler"), [("policy.dw", b" "), ("dogwood.log", b" "), ("dogwood.log", b"\n"), ("claude.jsonl", b"a")]
+)
 def test_a_gzip_bomb_is_refused_long_before_its_end(name, filler, write):
     bomb = gzip.compress(SAMPLES[name].encode()) + gzip.compress(filler * (1 << 20)) * 100 + b"never reached"
     with pytest.raises(InputError, match=r"limit of 16,777,216|300 times its size"):
         read_as(name, write(name, bomb))
+
+
+def test_lines_keep_their_numbers_across_blank_ones_and_blocks(write, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_CHARS", 4)
+    file = write("a", "a\n" + "\n" * 20 + " b c \n\t\n\ufeff\n\ufeffd\ne")
+    assert [*text.read_lines(file, "a")] == [(1, "a"), (22, "b c"), (25, "d"), (26, "e")]
 
 
 def test_a_transcript_goes_on_after_what_is_past_a_limit_and_says_so(write, monkeypatch):
@@ -164,7 +172,7 @@ def machine(tmp_path):
         (tmp_path / "w" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "w" / name).touch()
     (tmp_path / "w/m").symlink_to("nowhere")
-    return Machine(str(tmp_path), str(tmp_path / "w"), "/usr/bin")
+    return AgentMachine(str(tmp_path), str(tmp_path / "w"), "/usr/bin")
 
 
 def raised(line, machine):

@@ -12,7 +12,7 @@ from enforcer.hooks import installation, payloads
 from ingest.errors import InputError, StateError
 from ingest.tools.call import NotUnderstood, ToolCall
 from ingest.tools.loose_json import encode
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.table import effects
 from tests.helpers.samples import HOOK, POLICY_FILES, SAMPLES, SETTINGS, read_as
 from tests.helpers.seeds import ROUNDS, SEED
@@ -97,7 +97,7 @@ def test_a_damaged_file_is_read_or_refused_by_name(name, write):
 def test_a_damaged_shell_line_raises_requests_or_is_refused(line, tmp_path):
     def mapped(text):
         call = ToolCall("Bash", {"command": text}, harness="codex", cwd=str(tmp_path))
-        return effects(call, Machine(str(tmp_path), str(tmp_path), "/usr/bin"))
+        return effects(call, AgentMachine(str(tmp_path), str(tmp_path), "/usr/bin"))
 
     def check(edits):
         found = mapped(edited(line, edits).decode(errors="replace"))
@@ -111,7 +111,7 @@ def test_a_damaged_payload_of_a_hook_is_read_or_refused(tmp_path):
     def check(edits):
         with suppress(InputError):
             hook = payloads.read(b"hook claude-code\0/w\0/bin\0" + edited(HOOK, edits), lambda data: data)
-            assert effects(hook.call, Machine(str(tmp_path), None, "/usr/bin"))
+            assert effects(hook.call, AgentMachine(str(tmp_path), None, "/usr/bin"))
 
     fuzz(100, check)
 

@@ -17,7 +17,7 @@ from ingest.inputs import (
 from ingest.tools.call import Effect
 from ingest.vocabulary import USUAL_INPUTS, VERBS
 from traces.formats.otel import attributes_of
-from traces.formats.steps import Decided, Format, Step, time_in
+from traces.formats.steps import Decided, Format, TranscriptStep, time_in
 
 DECISION, PREFIX = "strands.box.policy.decision", "strands.box.policy."
 
@@ -68,7 +68,7 @@ def _decided(entry: dict[str, Any], session: str | None) -> Decided:
     return Decided(time_in(entry, "timeUnixNano", "observedTimeUnixNano"), session, effect, verdict, refusal)
 
 
-def _steps(record: Any, _: int) -> Iterator[Step]:
+def _steps(record: Any, _: int) -> Iterator[TranscriptStep]:
     for resource in record.get("resourceLogs", ()):
         about = attributes_of(resource.get("resource", {}))
         for scope in resource.get("scopeLogs", ()) if about.get("strands.box.source") != "agent" else ():

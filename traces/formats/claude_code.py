@@ -9,7 +9,7 @@ from msgspec import structs
 from ingest.harnesses import claude_code
 from ingest.tools.call import Ending, ToolCall
 from ingest.tools.results import text_of
-from traces.formats.steps import HARNESS, NOT_MADE, REFUSED, Ended, Format, Started, Step, result, time_in
+from traces.formats.steps import HARNESS, NOT_MADE, REFUSED, Ended, Format, Started, TranscriptStep, result, time_in
 
 _REFUSED = re.compile(r"The user doesn't want to|PreToolUse:|Permission (to use|for this action)")
 _OTHER_TYPES = ("summary", "file-history-snapshot", "queue-operation")
@@ -28,7 +28,7 @@ def _call(tool: str, arguments: Any, record: Any) -> ToolCall:
     return ToolCall(tool, arguments, record.get("sessionId"), harness=claude_code.HARNESS.name, cwd=record.get("cwd"))
 
 
-def _attached(record: Any) -> Iterator[Step]:
+def _attached(record: Any) -> Iterator[TranscriptStep]:
     """A prompt's `@name` brings a file in with no tool call."""
     match record["attachment"]:
         case {"type": "file", "filename": path}:
@@ -41,7 +41,7 @@ def _attached(record: Any) -> Iterator[Step]:
     yield Ended(time, record["uuid"], call.session, Ending("result"))
 
 
-def _steps(record: Any, _: int) -> Iterator[Step]:
+def _steps(record: Any, _: int) -> Iterator[TranscriptStep]:
     if record["type"] == "attachment":
         yield from _attached(record)
     if record["type"] not in ("user", "assistant") or isinstance(content := record["message"]["content"], str):

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ingest.tools.call import Ending, ToolCall
 from ingest.tools.results import text_of
-from traces.formats.steps import HARNESS, REFUSED, Ended, Format, Started, Step, parsed, result, time_in
+from traces.formats.steps import HARNESS, REFUSED, Ended, Format, Started, TranscriptStep, parsed, result, time_in
 
 _CALLS = {"function_call": "arguments", "custom_tool_call": "input", "local_shell_call": "action"}
 _REFUSED = re.compile(r"(Command|Tool call) blocked by|(exec command|patch) rejected by user")
@@ -32,7 +32,7 @@ class _Reader:
         self._session: str | None = None
         self._cwd: str | None = None
 
-    def __call__(self, record: Any, _: int) -> Iterator[Step]:
+    def __call__(self, record: Any, _: int) -> Iterator[TranscriptStep]:
         payload, time = record["payload"], time_in(record, "timestamp")
         if record["type"] in ("session_meta", "turn_context"):
             self._cwd = payload.get("cwd", self._cwd)

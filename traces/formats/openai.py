@@ -5,7 +5,7 @@ from typing import Any
 
 from ingest.tools.call import ToolCall
 from ingest.tools.results import text_of
-from traces.formats.steps import TOOL_CALLS, Ended, Format, Started, Step, parsed, result, time_in
+from traces.formats.steps import TOOL_CALLS, Ended, Format, Started, TranscriptStep, parsed, result, time_in
 
 _NAMES = ("session_id", "conversation_id", "thread_id", "id")
 _TIMES = ("timestamp", "created_at", "created", "time")
@@ -16,7 +16,7 @@ def _conversation(record: Any) -> list[Any] | None:
     return messages if isinstance(messages, list) else None
 
 
-def _steps(record: Any, number: int) -> Iterator[Step]:
+def _steps(record: Any, number: int) -> Iterator[TranscriptStep]:
     messages, about = _conversation(record), record if isinstance(record, dict) else {}
     names = _NAMES if messages is not None else _NAMES[:-1]
     usual = f"conversation-{1 if messages is None else number}"

@@ -6,7 +6,7 @@ from typing import Any
 from ingest.tools.call import ToolCall
 from ingest.tools.loose_json import canonical_json
 from ingest.tools.results import text_of
-from traces.formats.steps import HARNESS, Ended, Format, Started, Step, parsed, result, time_in
+from traces.formats.steps import HARNESS, Ended, Format, Started, TranscriptStep, parsed, result, time_in
 
 _SESSIONS = ("gen_ai.conversation.id", "session.id")
 
@@ -42,7 +42,7 @@ def _text(output: Any) -> str | None:
     return output if isinstance(output, str | None) else canonical_json(output)
 
 
-def _steps(record: Any, _: int) -> Iterator[Step]:
+def _steps(record: Any, _: int) -> Iterator[TranscriptStep]:
     for span in _spans(record):
         about = attributes_of(span)
         if about.get("gen_ai.operation.name", span["name"].partition(" ")[0]) != "execute_tool":

@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ingest.depth import TooDeep
 from ingest.errors import InputError
 from ingest.text import MAX_LINE_CHARS, TOO_LONG
-from ingest.tools.loose_json import TooDeep, decode_shallow
+from ingest.tools.loose_json import decode_shallow
+from ingest.values import MAX_DEPTH
 from traces.formats.steps import Notes
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
@@ -74,6 +76,6 @@ def records(lines: Iterator[tuple[int, str]], name: str, notes: Notes) -> Iterat
         try:
             yield _decoded(data)
         except (TooDeep, RecursionError):
-            notes.add(f"line(s) skipped: {TooDeep()}")
+            notes.add(f"line(s) skipped: {TooDeep(MAX_DEPTH)}")
         except ValueError:
             notes.add(f"line(s) skipped: {TOO_LONG if text == TOO_LONG else 'not JSON'}")

@@ -47,7 +47,7 @@ class Decided(Struct, tag=True):
     """Why, if it was not the policy that denied it."""
 
 
-Step: TypeAlias = Started | Ended | Decided
+TranscriptStep: TypeAlias = Started | Ended | Decided
 
 
 class Notes:
@@ -76,7 +76,7 @@ class Format(Struct, frozen=True):
     name: str
     recognises: Callable[[Any], bool]
     """Given one record."""
-    reader: Callable[[], Callable[[Any, int], Iterator[Step]]]
+    reader: Callable[[], Callable[[Any, int], Iterator[TranscriptStep]]]
     """Makes what reads one file's records, each with its number. That may raise for a record that is malformed."""
     sees: dict[str, bool]
     """For each family of built-in actions that it shows, whether it shows all of them."""

@@ -30,19 +30,19 @@ from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
 from ingest.tools.fitting import fitted
 from ingest.tools.inference import Shape
 from ingest.tools.loose_json import encode
-from ingest.tools.machine import Kind, Machine
+from ingest.tools.machine import AgentMachine, Kind
 from ingest.tools.typed import TAKEN, action_name, declaration, namespace
 from ingest.values import Entity
 from traces.files import children_of
 from traces.formats.records import records
-from traces.formats.steps import NOT_MADE, REFUSED, Decided, Ended, Format, Notes, Started, Step
+from traces.formats.steps import NOT_MADE, REFUSED, Decided, Ended, Format, Notes, Started, TranscriptStep
 
 INVENTED_START = 946_684_800 * SECOND
 
 _MAX_OPEN, _MAX_TOOLS = 10_000, 5000
 _CHANNELS: dict[str, Channel] = {"fs": "native", "shell": "shell", "net": "network", "http": "network", "mcp": "mcp"}
 _REFUSAL = Recorded("deny", reason="it was refused in the harness")
-_decode = msgspec.json.Decoder(Step).decode
+_decode = msgspec.json.Decoder(TranscriptStep).decode
 _TABLES = """
     CREATE TABLE steps (time INTEGER, call INTEGER, step BLOB, mark BLOB, has_secret INTEGER);
     CREATE TABLE calls (id TEXT, call INTEGER PRIMARY KEY, time INTEGER, is_open INTEGER, is_refused INTEGER);
@@ -53,7 +53,7 @@ Opened = list[tuple[Effect | None, Event, Channel]]
 """A call's requests that are still to be ended. The tool's own action has no effect."""
 
 
-class _Elsewhere(Machine, frozen=True):
+class _Elsewhere(AgentMachine, frozen=True):
     """Its files cannot be looked at, so links and patterns stay as they are written."""
 
     def real(self, path: str) -> str:
@@ -92,7 +92,7 @@ def channel_of(action: str) -> Channel:
     return _CHANNELS.get(action.partition(":")[0], "api")
 
 
-def _plain(step: Step) -> Any:
+def _plain(step: TranscriptStep) -> Any:
     return msgspec.to_builtins(step, builtin_types=(Decimal,))
 
 
@@ -144,7 +144,7 @@ class Transcript:
         self._time = time
         return time
 
-    def _keep(self, step: Step) -> None:
+    def _keep(self, step: TranscriptStep) -> None:
         run, call, scrub = self._database.execute, 0, Scrubber(plain := _plain(step))
         masked = scrub(plain) if scrub.found else plain
         mark = hashlib.blake2b(encode(masked), digest_size=16).digest()

@@ -17,14 +17,10 @@ _LEAST_LIKENESS = 0.75
 
 def _nearest(folder: str, name: str, is_usual: bool) -> str | None:
     """A name that `is_usual` for a secret is no typo, although `.venv` is nearly `.env`. Only its case can be wrong."""
-    from difflib import SequenceMatcher
-
     try:
-        found = near_miss(name, os.listdir(folder))
+        return near_miss(name, os.listdir(folder), likeness=1 if is_usual else _LEAST_LIKENESS)
     except OSError:
         return None
-    likeness = SequenceMatcher(None, name.lower(), (found or "").lower()).ratio()
-    return found if likeness >= (1 if is_usual else _LEAST_LIKENESS) else None
 
 
 def _meant(path: str, home: str) -> str | None:

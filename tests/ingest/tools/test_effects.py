@@ -5,7 +5,7 @@ import pytest
 from ingest.tools import effects
 from ingest.tools.call import NotUnderstood
 from ingest.tools.effects import on_file, on_move, on_pattern
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def machine(tmp_path):
         (tmp_path / "w" / name).touch()
     for name, target in {"one": "two", "two": "via/k.pem", "via": "d", "loop": "loop", "deep": "d/e"}.items():
         (tmp_path / "w" / name).symlink_to(target)
-    return Machine(str(tmp_path), str(tmp_path / "w"), "")
+    return AgentMachine(str(tmp_path), str(tmp_path / "w"), "")
 
 
 def brief(found):

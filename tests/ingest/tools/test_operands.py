@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.shell import effects_of
 
 FILES = (".env", "uv.lock", "new", "app/uv.lock", "app/a.py", "app/lib/b.py", "app/lib/b.pyc", "other/lib/b.py")
@@ -22,7 +22,7 @@ def machine(tmp_path):
     (root / "empty").mkdir()
     (root / "alias").symlink_to("uv.lock")
     (root / "door").symlink_to("app")
-    return Machine(str(tmp_path), str(root), os.defpath)
+    return AgentMachine(str(tmp_path), str(root), os.defpath)
 
 
 def on_files(line, machine):

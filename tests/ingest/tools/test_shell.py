@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from ingest.tools.call import Ending, NotUnderstood, ToolCall
-from ingest.tools.machine import Machine
+from ingest.tools.machine import AgentMachine
 from ingest.tools.table import effects
 from tests.helpers.seeds import ROUNDS, SEED
 
@@ -19,7 +19,7 @@ def project(tmp_path):
         (tmp_path / "w" / name).touch()
     (tmp_path / "w/link").symlink_to(".env")
     (tmp_path / "w/disguise").symlink_to("/bin/rm")
-    return Machine(str(tmp_path), str(tmp_path / "w"), "/usr/bin:/bin")
+    return AgentMachine(str(tmp_path), str(tmp_path / "w"), "/usr/bin:/bin")
 
 
 def raised(line, machine):
@@ -227,7 +227,7 @@ def test_whatever_bash_starts_was_among_the_requests(tmp_path):
     for name in "pq":
         (tmp_path / name).write_text(f'#!/bin/sh\nprintf "%s\\0" "{name} $*" >> {tmp_path}/started\n')
         (tmp_path / name).chmod(0o755)
-    machine, chance, compared = Machine("/", None, str(tmp_path)), random.Random(SEED), 0
+    machine, chance, compared = AgentMachine("/", None, str(tmp_path)), random.Random(SEED), 0
     env = {"PATH": f"{tmp_path}:{os.defpath}", "HOME": "/"}
     while compared < 150 * ROUNDS:
         line = "".join(
