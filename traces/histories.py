@@ -89,7 +89,7 @@ def histories(
     return [history for history in found if history.source in only or not only]
 
 
-class Share:
+class RowSubset:
     """Some of a stored history's rows. As their events are read, `seq` is the number of the latest."""
 
     def __init__(self, where: str) -> None:
@@ -102,19 +102,19 @@ class Share:
 
 
 def stored_events(
-    history: History, first: int, last: int, form_of: Callable[[str | None], object], share: Share | None = None
+    history: History, first: int, last: int, form_of: Callable[[str | None], object], subset: RowSubset | None = None
 ) -> Iterator[Event]:
     """Those with these numbers, but for control events. The file is let go between pages."""
     from ingest.log.reader import EVENT_SELECTION, PAGE, rows
     from ingest.log.row import CONTROL, to_events
 
-    ours = f"seq BETWEEN ? AND ? AND action_type <> '{CONTROL}' AND {share.where if share else 'true'}"
+    ours = f"seq BETWEEN ? AND ? AND action_type <> '{CONTROL}' AND {subset.where if subset else 'true'}"
     while first <= last:
         end = min(last, (first - 1) // PAGE * PAGE + PAGE)
         with history.log() as connection:
-            query = f"SELECT {EVENT_SELECTION}{', seq' if share else ''} FROM log WHERE {ours} ORDER BY seq"
+            query = f"SELECT {EVENT_SELECTION}{', seq' if subset else ''} FROM log WHERE {ours} ORDER BY seq"
             found = rows(connection, query, [first, end])
-            yield from to_events(share.followed(found) if share else found, form_of)
+            yield from to_events(subset.followed(found) if subset else found, form_of)
         first = end + 1
 
 
@@ -157,7 +157,7 @@ class Opened:
             self._transcript = Transcript(FORMATS[history.format], Path(history.place), history.source, home)
             self.tools, self.notes = self._transcript.tools, self._transcript.notes.lines()
 
-    def events(self, sources: Sources, compiled: Compiled, share: Share | None = None) -> Iterator[Event]:
+    def events(self, sources: Sources, compiled: Compiled, subset: RowSubset | None = None) -> Iterator[Event]:
         """To be judged under `sources`, as `compiled`."""
         assert compiled.program
         history, schema = self.history, compiled.program.schema
@@ -166,7 +166,7 @@ class Opened:
         if history.state is None:
             return _refitted((event for event, _ in self._transcript.events()), schema)
         alike = {policy for _, policy, logged in self.versions if _schemas(logged) == _schemas(sources)}
-        events = stored_events(history, 1, self.last, lambda policy: CONFORMS if policy in alike else None, share)
+        events = stored_events(history, 1, self.last, lambda policy: CONFORMS if policy in alike else None, subset)
         is_alike = self.versions and all(policy in alike for _, policy, _ in self.versions)
         return events if is_alike or history.format == files.DOGWOOD else _refitted(events, schema)
 

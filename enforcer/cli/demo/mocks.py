@@ -17,7 +17,8 @@ def mock_host(authority: Authority, host: str, token: str | None = None) -> Iter
         def do_POST(self) -> None:
             body, given = self.rfile.read(int(self.headers["Content-Length"])), self.headers["Authorization"]
             is_accepted = token is None or given == f"Bearer {token}"
-            received.extend([body.decode().strip()] * is_accepted)
+            if is_accepted:
+                received.append(body.decode().strip())
             self.send_response(200 if is_accepted else 401)
             self.end_headers()
             self.wfile.write(f"posted with {given}".encode() if token else b"stored")

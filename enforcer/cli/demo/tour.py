@@ -1,4 +1,4 @@
-"""`enforcer demo`: `agent` runs in a real sandbox against `mocks`; then its history is queried and replayed."""
+"""The demo's five steps, each of which runs the real command in a scratch directory."""
 
 import json
 import os
@@ -51,7 +51,7 @@ def _lay_out(folder: Path, policy: str, slack_port: int) -> None:
         (folder / name).write_text(text, "utf-8")
 
 
-def _act(folder: Path, policy: str) -> None:
+def _run_agent(folder: Path, policy: str) -> None:
     authority, token = Authority(), f"xoxb-{secrets.token_hex(16)}"
     (folder / "mocks.pem").write_bytes(authority.certificate)
     with (
@@ -76,12 +76,12 @@ def _act(folder: Path, policy: str) -> None:
         )
 
 
-def _play(folder: Path) -> None:
+def _tour(folder: Path) -> None:
     policy = files("enforcer.cli.demo").joinpath("policy.dw").read_text("utf-8")
     print("1. A policy whose rules depend on what the agent has already done.\n")
     _show(policy)
     try:
-        _act(folder, policy)
+        _run_agent(folder, policy)
     finally:
         for state in _STATES.values():  # Each run's `serve` writes its log out before it ends.
             os.close(take_lock(folder / state, lambda: True))
@@ -94,11 +94,11 @@ def _play(folder: Path) -> None:
 def run_demo(keep: str | None) -> None:
     if keep is None:
         with tempfile.TemporaryDirectory(prefix="enforcer-demo-") as folder:
-            _play(Path(folder).resolve())
+            _tour(Path(folder).resolve())
         print("To explore this history yourself, run `enforcer demo --keep DIR`.")
         return
     Path(keep).mkdir(parents=True, exist_ok=True)
     if any(Path(keep).iterdir()):
         raise InputError(f"{keep} is not empty; give --keep a new directory")
-    _play(Path(keep).resolve())
+    _tour(Path(keep).resolve())
     print(f"The policies and the log are in {keep}. The last two commands work from there.")

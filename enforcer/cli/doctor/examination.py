@@ -1,4 +1,4 @@
-"""`enforcer doctor`: runs `probes` under a real `enforcer run` in a scratch directory, and reports what held."""
+"""Runs the probes under a real `enforcer run` in a scratch directory, and reports what held."""
 
 import json
 import os
@@ -71,14 +71,14 @@ def _probe(scratch: Path, mediation: str) -> dict[str, bool]:
 
 
 def examine(is_brokered: bool) -> bool:
+    """Returns whether every boundary held."""
     with tempfile.TemporaryDirectory(prefix="enforcer-doctor-") as scratch:
         held = _probe(Path(scratch).resolve(), "brokered" if is_brokered else "kernel")
     for name, stood in held.items():
         print(f"{'held   ' if stood else 'CROSSED'}  {name}")
     crossed = len(held) - sum(held.values())
-    print(
-        f"{crossed} of {len(held)} boundaries were crossed. Do not rely on the sandbox here."
-        if crossed
-        else f"All {len(held)} held."
-    )
+    if crossed:
+        print(f"{crossed} of {len(held)} boundaries were crossed. Do not rely on the sandbox here.")
+    else:
+        print(f"All {len(held)} held.")
     return not crossed

@@ -1,11 +1,11 @@
-"""The `explain` command: finds one request, brings a monitor up to it, and prints the proof of its verdict."""
+"""Finds one request, brings a monitor up to it, and prints the proof of its verdict."""
 
 from collections.abc import Callable, Iterator
 
 from enforcer.cli.history import chosen_histories
 from enforcer.cli.replay.options import ReplayOptions, plan_of
-from enforcer.cli.replay.plan import Plan
-from enforcer.cli.replay.worker import reigns
+from enforcer.cli.replay.plan import ReplayPlan
+from enforcer.cli.replay.worker import policy_periods
 from ingest.errors import InputError
 from ingest.event import Event
 from ingest.log.row import json_text
@@ -34,8 +34,8 @@ def as_recorded(opened: Opened, seqs: list[int]) -> Iterator[Explanation | None]
     """Under the policy that was in force, with the verdicts given before. None if that does not give its verdict."""
     from traces.versions import rebuild
 
-    plan, history = Plan(None), opened.history
-    for compiled, sources, start, end in reigns(plan, opened, min(seqs, default=opened.last + 1)):
+    plan, history = ReplayPlan(sources=None), opened.history
+    for compiled, sources, start, end in policy_periods(plan, opened, min(seqs, default=opened.last + 1)):
         for seq in (seq for seq in seqs if start <= seq <= end):
             monitor = plan.monitor(compiled, history)
             side = Side(monitor.program.rules, Explainer(compiled, monitor))
@@ -50,8 +50,9 @@ def as_recorded(opened: Opened, seqs: list[int]) -> Iterator[Explanation | None]
 
 
 def _replayed(
-    plan: Plan, opened: Opened, is_meant: Callable[[int, Event, Decision], bool], is_last: bool
+    plan: ReplayPlan, opened: Opened, is_meant: Callable[[int, Event, Decision], bool], is_last: bool
 ) -> Explanation | None:
+    """Of the first request that `is_meant`, or the last, under the plan's policy."""
     assert plan.sources
     compiled = plan.compile(plan.sources)
     compiled.staging.declare(opened.tools)
@@ -70,7 +71,7 @@ def _replayed(
     return found
 
 
-def _explanation(request: str, plan: Plan, history: History) -> Explanation | None:
+def _explanation(request: str, plan: ReplayPlan, history: History) -> Explanation | None:
     if plan.sources and (request == LAST or history.state is None):
         return _replayed(
             plan,
@@ -78,7 +79,7 @@ def _explanation(request: str, plan: Plan, history: History) -> Explanation | No
             lambda at, event, decision: (
                 decision.verdict == "deny" if request == LAST else request in (str(at), event.request_id)
             ),
-            request == LAST,
+            is_last=request == LAST,
         )
     if not (numbers := _numbers(history, request) if history.state is not None else []):
         return None
@@ -93,7 +94,9 @@ def _explanation(request: str, plan: Plan, history: History) -> Explanation | No
     (meant,) = stored_events(history, numbers[0], numbers[0], lambda _: None)
     opened = Opened(history, plan.home, numbers[0])
     same = meant.time, meant.request_id, meant.action
-    return _replayed(plan, opened, lambda _, event, __: (event.time, event.request_id, event.action) == same, True)
+    return _replayed(
+        plan, opened, lambda _, event, __: (event.time, event.request_id, event.action) == same, is_last=True
+    )
 
 
 def run_explain(request: str, options: ReplayOptions) -> None:
@@ -114,5 +117,6 @@ def run_explain(request: str, options: ReplayOptions) -> None:
         print(json_text(found))
         return
     asked = found.request
-    print(printable(f"{found.verdict.upper()}  {asked}" + f"  in session {asked.session}" * bool(asked.session)))
+    session = f"  in session {asked.session}" if asked.session else ""
+    print(printable(f"{found.verdict.upper()}  {asked}{session}"))
     print(found.text(), end="")

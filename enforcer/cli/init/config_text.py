@@ -47,8 +47,9 @@ def _guarded(found: Survey) -> tuple[list[str], list[str]]:
     return [path for path in secrets if not re.search(r"[*?\[]", path)], [*filter(os.path.exists, kept)]
 
 
-def _for_a_broker(found: Survey, autonomy: str) -> str:
-    home, workspace, (secrets, kept) = found.home, _paths([found.workspace], found.home), _guarded(found)
+def _brokered_tables(found: Survey, autonomy: str) -> str:
+    home, workspace = found.home, _paths([found.workspace], found.home)
+    secrets, kept = _guarded(found)
     changed = [*filter(None, [found.workspace, found.repository.directory])]
     return f"""\
 # In a brokered run, the agent's own process has only these of the workspace, and can start only these programs.
@@ -99,4 +100,4 @@ write = {_paths([found.agent_home], found.home)}
 {f"governed = {_paths(trees, found.home)}" if trees else '# governed = ["~/datasets"]'}
 # Paths that are refused whatever the policy says. They need not exist:
 # deny = ["~/datasets/payroll"]
-{_for_a_broker(found, autonomy) if is_brokered else ""}{_egress(found)}"""
+{_brokered_tables(found, autonomy) if is_brokered else ""}{_egress(found)}"""

@@ -34,7 +34,7 @@ class HarnessSetup(Struct, frozen=True):
 
 
 def _bound(credentials: tuple[Credential, ...]) -> list[Credential]:
-    """A destination can have only one."""
+    """The credentials whose variables are set, and only the first for each host."""
     by_host: dict[str, Credential] = {}
     for credential in credentials:
         if os.environ.get(credential.variable):
@@ -77,13 +77,13 @@ def harness_setup(name: str | None, home: str, workspace: str, agent_home: str, 
         advice.append(f"{names} is not set, so the `[egress]` table in {CONFIG} is commented out")
     return HarnessSetup(
         name,
-        [files[0], *(word for setup in setups for word in setup.arguments)] if files else [],
-        {variable: value for setup in setups for variable, value in setup.env.items()},
-        installation(files, home, [workspace]),
-        [*programs, *(path for setup in setups for path in setup.programs)],
-        [*dict.fromkeys(credential.host for credential in launch.credentials), *launch.other_hosts],
-        _egress(launch.credentials),
-        [*advice, *(line for setup in setups for line in setup.advice)],
+        command=[files[0], *(word for setup in setups for word in setup.arguments)] if files else [],
+        env={variable: value for setup in setups for variable, value in setup.env.items()},
+        reads=installation(files, home, [workspace]),
+        programs=[*programs, *(path for setup in setups for path in setup.programs)],
+        hosts=[*dict.fromkeys(credential.host for credential in launch.credentials), *launch.other_hosts],
+        egress=_egress(launch.credentials),
+        advice=[*advice, *(line for setup in setups for line in setup.advice)],
     )
 
 

@@ -89,7 +89,7 @@ def _network(hosts: Sequence[str]) -> list[str]:
 
 
 def policy_text(found: Survey, autonomy: str, hosts: Sequence[str]) -> str:
-    rules = [*_files(found, autonomy != "read"), *_commands(found, autonomy in ("run", "network"))]
+    rules = [*_files(found, may_change=autonomy != "read"), *_commands(found, may_run=autonomy in ("run", "network"))]
     if reached := [*dict.fromkeys([*found.harness.hosts, *hosts])]:
         rules += _network(reached)
     return "\n".join([_HEAD, *rules, _permit("tools", ["tool:call"]), _EXAMPLE])

@@ -1,6 +1,4 @@
-"""`enforcer init`: `survey` looks at the project's `repository`, the `toolchains` and the `harness`, and `config_text`
-and `policy_text` write it down.
-"""
+"""Writes the config, the policy and the agent's home, and says what to do next."""
 
 import os
 import re
@@ -24,7 +22,7 @@ _HOST = r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*"
 
 
 def _keep_out_of_git() -> bool:
-    """The agent cannot read these two, so `git add -A` would fail on them."""
+    """Returns whether it could. The agent cannot read the config or the policy, so `git add -A` would fail on them."""
     folder = git("rev-parse", "--git-common-dir")
     path = Path(folder, "info/exclude")
     # An agent may have left a link or a FIFO there.
@@ -35,7 +33,9 @@ def _keep_out_of_git() -> bool:
     lines = [line for name in (CONFIG, POLICY) if (line := os.fsencode(f"/{prefix}{name}")) not in had.splitlines()]
     path.parent.mkdir(exist_ok=True)
     with path.open("ab") as file:
-        file.write(b"\n" * bool(lines and had and not had.endswith(b"\n")) + b"".join(line + b"\n" for line in lines))
+        if lines and had and not had.endswith(b"\n"):
+            file.write(b"\n")
+        file.writelines(line + b"\n" for line in lines)
     return True
 
 
@@ -49,7 +49,9 @@ def _advice(found: Survey, in_git: bool, run: str) -> list[str]:
     return [*lines, f"start it with `{run}`" if found.harness.command else f"try it with `{run} -- bash`"]
 
 
-def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], force: bool, is_brokered: bool) -> None:
+def write_starter(
+    autonomy: str, harness: str | None, hosts: tuple[str, ...], *, force: bool, is_brokered: bool
+) -> None:
     hosts = tuple(dict.fromkeys(host.lower().rstrip(".") for host in hosts))
     for host in hosts:
         if not re.fullmatch(_HOST, host):
@@ -74,6 +76,7 @@ def write_starter(autonomy: str, harness: str | None, hosts: tuple[str, ...], fo
         Path(name).unlink(missing_ok=True)  # It may be a link, which must not be written through.
         Path(name).write_bytes(text)
     Path(found.state, ADOPTED).touch(0o600)
-    run = "enforcer run" + " --mediation brokered" * (is_brokered and not places.is_brokered(None))
+    needs_flag = is_brokered and not places.is_brokered(None)
+    run = "enforcer run --mediation brokered" if needs_flag else "enforcer run"
     for line in _advice(found, _keep_out_of_git(), run):
         say(line)

@@ -53,14 +53,14 @@ def survey(harness_name: str | None, is_brokered: bool) -> Survey:
     repository = find_repository(home, workspace, agent_home)
     terminal = {"TERM": os.environ.get("TERM", "xterm-256color"), "LANG": os.environ.get("LANG", "C.UTF-8")}
     return Survey(
-        name,
-        home,
-        workspace,
-        str(state),
-        agent_home,
-        harness,
-        toolchains,
-        outermost([*(helper for helper in real_helpers if not within(helper, workspace)), *harness.reads]),
-        repository,
-        {"HOME": agent_home, **toolchains.env, **terminal, **repository.env, **harness.env},
+        name=name,
+        home=home,
+        workspace=workspace,
+        state=str(state),
+        agent_home=agent_home,
+        harness=harness,
+        toolchains=toolchains,
+        helpers=outermost([*(helper for helper in real_helpers if not within(helper, workspace)), *harness.reads]),
+        repository=repository,
+        env={"HOME": agent_home, **toolchains.env, **terminal, **repository.env, **harness.env},
     )

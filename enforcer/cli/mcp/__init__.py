@@ -34,4 +34,4 @@ def command(
     named = {part: file for part, file in files.items() if file is not None}
     if "-" in named.values():
         raise click.UsageError("standard input is the client's, so no file can be read from it")
-    raise click.exceptions.Exit(wrap(name, server, timeout, state, config, named, observe))
+    raise click.exceptions.Exit(wrap(name, server, timeout, state, config, named, observe=observe))

@@ -1,4 +1,4 @@
-"""`enforcer mcp`: starts a server with no sandbox, and has `serve` broker its standard streams."""
+"""Starts a server with no sandbox, and has `serve` broker its standard streams."""
 
 import os
 import signal
@@ -63,16 +63,18 @@ def wrap(
     state_name: str | None,
     config: str | None,
     files: dict[str, str],
+    *,
     observe: bool,
 ) -> int:
     """Returns the server's exit status."""
     if problem := server_name_problem(name):
         raise InputError(f"--name {problem}")
-    (state, policy), config = locate(state_name, config), chosen_config(state_name, config)
+    state, policy = locate(state_name, config)
+    config = chosen_config(state_name, config)
     egress = read_egress(config) if config else Egress()
     files = ({"policy": policy} if policy else {}) | files
-    link, welcome = _attach(state, config, files, egress, f"mcp {name}", observe)
-    errors = subprocess.DEVNULL if name in welcome.protected else None
+    link, reply = _attach(state, config, files, egress, f"mcp {name}", observe)
+    errors = subprocess.DEVNULL if name in reply.protected else None
     brokered = Brokered(link, name, timeout, 0, 1)
     environment = {variable: value for variable, value in os.environ.items() if variable not in _TOKENS}
     try:
@@ -90,7 +92,7 @@ def wrap(
     finally:
         brokered.close()
     status = _status(server)
-    with suppress(Lost):
-        if link.send(Decide([], "mcp", False, True)).allowed:  # An empty question, to see whether anyone is there.
+    with suppress(Lost):  # An empty request shows whether `serve` is still there.
+        if link.send(Decide([], "mcp", admitted=False, done=True)).allowed:
             return status
     raise StateError(f"the MCP server `{name}` was stopped: `enforcer serve` has ended")

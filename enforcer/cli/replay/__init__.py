@@ -1,7 +1,7 @@
 """`enforcer replay`, on which `explain`, `suggest` and `report` also build.
 
 A *plan* says which policy to replay and how, and can be sent to another process. A history is split into *parts*,
-whose events never bear on each other's verdicts. A *worker* replays one part at a time: in this process, in another,
+whose events never bear on each other's verdicts. A *replayer* takes one part at a time: in this process, in another,
 or on a Dask cluster. Each part gives lines and a *summary*, and these are merged into one *result*.
 """
 

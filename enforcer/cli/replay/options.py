@@ -1,11 +1,11 @@
-"""The options of the commands that read histories. Each has some of them."""
+"""The options of the commands that replay, each of which has some of them, and the plan that they make."""
 
 import sys
 
 from msgspec import Struct, structs
 
 from enforcer.cli.history import Selection, home_of
-from enforcer.cli.replay.plan import Plan
+from enforcer.cli.replay.plan import ReplayPlan
 from enforcer.cli.stderr import warn
 from enforcer.config.location import chosen_config
 from enforcer.decision.policy import STANDARD_INPUT, PolicyFiles
@@ -44,7 +44,7 @@ class ReplayOptions(Struct, frozen=True, kw_only=True):
     shared: str | None = None
 
 
-def plan_of(options: ReplayOptions) -> Plan:
+def plan_of(options: ReplayOptions) -> ReplayPlan:
     schemas = options.policy_schema, options.event_schema, options.macros, options.providers
     against = options.against or (RECORDED if options.fail_on_change and not options.recorded_policy else None)
     if [options.policy, against, *options.traces].count(STANDARD_INPUT) > 1:
@@ -65,17 +65,17 @@ def plan_of(options: ReplayOptions) -> Plan:
         if sources and against and against != RECORDED
         else None
     )
-    return Plan(
+    return ReplayPlan(
         sources,
-        files.provider_folder if files else None,
-        other,
-        against is not None,
-        style,
-        Selection.of(options.sessions, options.since, options.until),
-        options.engine,
-        options.on_error == "skip",
-        options.strict,
-        options.counterfactual,
-        options.per_session,
-        home_of(options.home),
+        provider_folder=files.provider_folder if files else None,
+        against=other,
+        compares=against is not None,
+        style=style,
+        selection=Selection.of(options.sessions, options.since, options.until),
+        engine=options.engine,
+        skip_errors=options.on_error == "skip",
+        strict=options.strict,
+        counterfactual=options.counterfactual,
+        per_session=options.per_session,
+        home=home_of(options.home),
     )

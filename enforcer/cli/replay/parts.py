@@ -1,4 +1,4 @@
-"""Splits histories into independent parts, and has those judged in this process, in others, or on a Dask cluster.
+"""Splits histories into independent parts, and has those replayed in this process, in others, or on a Dask cluster.
 
 A part's lines go to a file of its own. The parts of one history are then merged by their rows' numbers.
 """
@@ -17,26 +17,31 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from enforcer.cli.replay.plan import Plan
-from enforcer.cli.replay.worker import Judge, Part, Summary
+from enforcer.cli.replay.plan import ReplayPlan
+from enforcer.cli.replay.worker import Part, Replayer, Summary
 from ingest.errors import InputError, StateError
 from ingest.schema import Pin, Scalar, Schema, type_at
 from ingest.values import IDENTIFIER
 from traces.files import DOGWOOD
-from traces.histories import History, Share
+from traces.histories import History, RowSubset
 from traces.replay import TimeWentBack
 
 Line = tuple[int, str]
-Judged = tuple[Summary, str]
+"""A row's number, and what is printed for it."""
+PartOutput = tuple[Summary, str]
 """A part's summary, and the file with its lines."""
 
 _COLUMNS = {"principal": "principal", "resource": "resource", "context.sessionId": "session"}
-_LINES_IN_A_BATCH, _FEWEST_SHARED, _BUCKETS_IN_A_SHARE = 4096, 2000, 32
-_NUMBER, _decode = itemgetter(0), msgspec.msgpack.Decoder(list[Line]).decode
-_judges: dict[str, Judge] = {}
+_LINES_IN_A_BATCH = 4096
+_FEWEST_EVENTS_TO_SPLIT = 2000
+_BUCKETS_IN_A_PART = 32
+_NUMBER = itemgetter(0)
+_decode = msgspec.msgpack.Decoder(list[Line]).decode
+_replayers: dict[str, Replayer] = {}
 
 
 def _column(pin: Pin, schema: Schema) -> str | None:
+    """The pinned value, as SQL on the log, if it can be read there."""
     path = pin.source.path
     if pin.source.root != "context" or path[0] != "input" or not all(map(IDENTIFIER.fullmatch, path)):
         return _COLUMNS.get(str(pin.source))
@@ -44,34 +49,42 @@ def _column(pin: Pin, schema: Schema) -> str | None:
     return f"(input ->> '$.{'.'.join(path[1:])}')" if is_scalar else None
 
 
-def split(history: History, judge: Judge, plan: Plan, shares: int) -> list[Part]:
+def _split_column(replayer: Replayer, plan: ReplayPlan) -> str | None:
     """Events that differ in one key pin never see each other. A comparison keeps each session in one part."""
-    schema = judge.compiled and judge.compiled.program and judge.compiled.program.schema
-    columns = [found for pin in schema.keys if (found := _column(pin, schema))] if schema else []
-    columns += ["session"] * bool(judge.compiled and judge.compiled.program and not judge.has_windows)
-    columns = sorted((c for c in columns if c == "session" or not plan.compares), key=lambda c: c != "session")
-    is_small = history.events is not None and history.events < _FEWEST_SHARED
+    if not (replayer.compiled and replayer.compiled.program):
+        return None
+    schema = replayer.compiled.program.schema
+    columns = [found for pin in schema.keys if (found := _column(pin, schema))]
+    if "session" in columns or not replayer.has_windows:
+        return "session"
+    return columns[0] if columns and not plan.compares else None
+
+
+def split(history: History, replayer: Replayer, plan: ReplayPlan, part_count: int) -> list[Part]:
+    """Into parts of about one size, or into one if it is too small or its events may bear on each other."""
+    column = _split_column(replayer, plan)
+    is_small = history.events is not None and history.events < _FEWEST_EVENTS_TO_SPLIT
     # The fields that a Dogwood trace logs need not agree with the columns.
-    if history.state is None or history.format == DOGWOOD or is_small or not columns or shares == 1 or plan.strict:
+    if history.state is None or history.format == DOGWOOD or is_small or not column or part_count == 1 or plan.strict:
         return [Part(history)]
     from ingest.log.reader import last_seq
 
-    bucket = f"hash({columns[0]}) % {_BUCKETS_IN_A_SHARE * shares:d}"
+    bucket = f"hash({column}) % {_BUCKETS_IN_A_PART * part_count:d}"
     with history.log() as connection:
         sizes = connection.execute(f"SELECT {bucket}, count(*) FROM log GROUP BY 1 ORDER BY 2 DESC, 1").fetchall()
         last = last_seq(connection)
-    loads: list[tuple[int, list[str]]] = [(0, []) for _ in range(shares)]
-    for number, size in sizes:  # Each goes to the share that has least so far.
+    loads: list[tuple[int, list[str]]] = [(0, []) for _ in range(part_count)]
+    for number, size in sizes:  # Each goes to the part that has least so far.
         load, buckets = loads[0]
         heapq.heapreplace(loads, (load + size, [*buckets, f"{number:d}"]))
-    shared = (Share(f"list_contains([{', '.join(buckets)}], {bucket})") for _, buckets in loads if buckets)
-    return [Part(history, share, last) for share in shared] or [Part(history)]
+    subsets = (RowSubset(f"list_contains([{', '.join(buckets)}], {bucket})") for _, buckets in loads if buckets)
+    return [Part(history, subset, last) for subset in subsets] or [Part(history)]
 
 
-def judge_to_file(judge: Judge, part: Part, folder: str) -> Judged:
+def replay_to_file(replayer: Replayer, part: Part, folder: str) -> PartOutput:
     descriptor, name = tempfile.mkstemp(dir=folder)
     with open(descriptor, "wb") as file:
-        lines, share = list[Line](), part.share or Share("true")
+        lines, subset = list[Line](), part.subset or RowSubset("true")
 
         def flush() -> None:
             data = msgspec.msgpack.encode(lines)
@@ -79,29 +92,29 @@ def judge_to_file(judge: Judge, part: Part, folder: str) -> Judged:
             lines.clear()
 
         def put(line: str) -> None:
-            lines.append((share.seq, line))
+            lines.append((subset.seq, line))
             if len(lines) >= _LINES_IN_A_BATCH:
                 flush()
 
         try:
-            summary = judge.judge(part, put, ordered=True)
+            summary = replayer.replay(part, put, ordered=True)
         except TimeWentBack as step:
             lines.clear()
             file.seek(0)
             file.truncate()
-            summary = judge.judge(part, put, ordered=False)
+            summary = replayer.replay(part, put, ordered=False)
             summary.warnings.insert(0, str(step))
         flush()
     return summary, name
 
 
-def _work(plan: Plan, part: Part, folder: str) -> Judged:
+def _work(plan: ReplayPlan, part: Part, folder: str) -> PartOutput:
     """A worker compiles the policy once for all the parts of a replay that it gets, one at a time."""
-    judge = _judges.pop(folder, None) or Judge(plan)
-    judged = judge_to_file(judge, part, folder)
-    _judges.clear()
-    _judges[folder] = judge
-    return judged
+    replayer = _replayers.pop(folder, None) or Replayer(plan)
+    output = replay_to_file(replayer, part, folder)
+    _replayers.clear()
+    _replayers[folder] = replayer
+    return output
 
 
 def _batches(name: str) -> Iterator[list[Line]]:
@@ -123,7 +136,9 @@ def merged(names: Sequence[str]) -> Iterator[str]:
         yield "".join(map(itemgetter(1), lines))
 
 
-def in_processes(plan: Plan, parts: list[Part], folder: str, jobs: int, done: Callable[[], None]) -> list[Judged]:
+def in_processes(
+    plan: ReplayPlan, parts: list[Part], folder: str, jobs: int, done: Callable[[], None]
+) -> list[PartOutput]:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, as_completed
     from concurrent.futures.process import BrokenProcessPool
@@ -172,7 +187,9 @@ def cluster(address: str) -> Iterator[Any]:
         yield client
 
 
-def on_cluster(client: Any, plan: Plan, parts: list[Part], folder: str, done: Callable[[], None]) -> list[Judged]:
+def on_cluster(
+    client: Any, plan: ReplayPlan, parts: list[Part], folder: str, done: Callable[[], None]
+) -> list[PartOutput]:
     """Dask gives a dead worker's parts to another. Each attempt has a file of its own, so none is read half written."""
     from distributed import KilledWorker, as_completed
 

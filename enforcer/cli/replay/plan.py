@@ -13,11 +13,10 @@ from traces.histories import History
 from traces.verdicts import Style
 
 
-class Plan(Struct, frozen=True):
+class ReplayPlan(Struct, frozen=True):
     sources: Sources | None
     """None for the policies that a log says were in force."""
-    folder: Path | None = None
-    """Where its providers are."""
+    provider_folder: Path | None = None
     against: Sources | None = None
     compares: bool = False
     """With no policy to compare `against`, it is with the recorded verdicts."""
@@ -30,6 +29,7 @@ class Plan(Struct, frozen=True):
     per_session: bool = False
     home: str = ""
     names_sources: bool = False
+    """Whether the output says which history each verdict is from."""
 
     def compile(self, sources: Sources) -> Compiled:
         result = compile_policy(sources, self.home, stage=True, per_session=self.per_session)
@@ -38,10 +38,11 @@ class Plan(Struct, frozen=True):
 
     def monitor(self, compiled: Compiled, history: History, ordered: bool = True) -> Monitor:
         program = runnable(compiled)
-        if (
-            self.sources is None
-        ):  # The providers' results are in the log, and reading one must not run code that it names.
+        if self.sources is None:
+            # The providers' results are in the log, and reading one must not run code that it names.
             return Monitor(program, self.engine, skip_errors=self.skip_errors)
         # A log has the results of the calls that were made live, so a provider is needed there only for a new call.
-        provide = BoundProviders(program, compiled.providers, self.folder, {}, lazily=history.state is not None)
+        provide = BoundProviders(
+            program, compiled.providers, self.provider_folder, {}, lazily=history.state is not None
+        )
         return Monitor(program, self.engine, provide, skip_errors=self.skip_errors, ordered=ordered)

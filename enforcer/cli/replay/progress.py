@@ -1,4 +1,8 @@
-"""How far a long replay has got: in place on a terminal, and elsewhere a line now and then."""
+"""How far a long replay has got: in place on a terminal, and elsewhere a line now and then.
+
+`click.progressbar` cannot do this. Tried on a terminal, it drew a bar for a replay of no events and left it on the
+screen. Tried elsewhere, as in a CI log, it printed its label and then nothing for four million events.
+"""
 
 import sys
 import time

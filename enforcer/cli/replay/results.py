@@ -1,4 +1,4 @@
-"""The `replay` command: finds the histories and the policy, and prints the verdicts or the changes."""
+"""Replays whole histories, and prints their verdicts or the changes to them."""
 
 import itertools
 import os
@@ -16,9 +16,9 @@ from enforcer.cli.check.diagnostics import warn_of_findings
 from enforcer.cli.history import chosen_histories
 from enforcer.cli.replay import parts
 from enforcer.cli.replay.options import ReplayOptions, plan_of
-from enforcer.cli.replay.plan import Plan
+from enforcer.cli.replay.plan import ReplayPlan
 from enforcer.cli.replay.progress import Progress
-from enforcer.cli.replay.worker import Judge, Part, Summary
+from enforcer.cli.replay.worker import Part, Replayer, Summary
 from enforcer.cli.stderr import note, warn, warn_of_error
 from ingest.errors import InputError
 from ingest.log.row import json_text
@@ -35,75 +35,81 @@ class Result(Struct):
     summaries: list[Summary]
     never_fired: list[str]
     unseen: dict[str, dict[str, str]]
+    """For each rule, the actions that these histories do not show in full, and why."""
 
     def total(self, name: str) -> int:
         return sum(getattr(summary, name) for summary in self.summaries)
 
 
-def _alone(judge: Judge, history: History, plan: Plan, out: IO[str]) -> tuple[int, Summary]:
+def _alone(replayer: Replayer, history: History, plan: ReplayPlan, out: IO[str]) -> tuple[int, Summary]:
     """With one part there is nothing to merge, so its lines are numbered as they come."""
     start = out.tell()
+    numberer = Numberer(plan.style, out.write)
     try:
-        summary = judge.judge(Part(history), (numberer := Numberer(plan.style, out.write)).put, ordered=True)
+        summary = replayer.replay(Part(history), numberer.put, ordered=True)
     except TimeWentBack as step:
         out.seek(start)
         out.truncate()
-        summary = judge.judge(Part(history), (numberer := Numberer(plan.style, out.write)).put, ordered=False)
+        numberer = Numberer(plan.style, out.write)
+        summary = replayer.replay(Part(history), numberer.put, ordered=False)
         summary.warnings.insert(0, str(step))
     numberer.flush()
     return numberer.count, summary
 
 
 def _in_parts(
-    judge: Judge, histories: list[History], plan: Plan, options: ReplayOptions, out: IO[str]
+    replayer: Replayer, histories: list[History], plan: ReplayPlan, options: ReplayOptions, out: IO[str]
 ) -> tuple[int, list[Summary]]:
     with ExitStack() as stack:
         folder = os.path.abspath(stack.enter_context(tempfile.TemporaryDirectory(prefix="replay-", dir=options.shared)))
-        client, shares = options.scheduler and stack.enter_context(parts.cluster(options.scheduler)), options.jobs
+        client = stack.enter_context(parts.cluster(options.scheduler)) if options.scheduler else None
+        part_count = options.jobs
         if client:
-            histories, shares = parts.for_workers(histories, folder), max(shares, 2 * len(client.nthreads()))
-        groups = [parts.split(history, judge, plan, shares) for history in histories]
+            histories, part_count = parts.for_workers(histories, folder), max(part_count, 2 * len(client.nthreads()))
+        groups = [parts.split(history, replayer, plan, part_count) for history in histories]
         every = [part for group in groups for part in group]
-        stack.callback((progress := Progress("part(s)", len(every))).clear)
+        progress = Progress("part(s)", len(every))
+        stack.callback(progress.clear)
         if client:
-            judged = parts.on_cluster(client, plan, every, folder, progress.advance)
+            outputs = parts.on_cluster(client, plan, every, folder, progress.advance)
         elif options.jobs > 1 and len(every) > 1:
-            judged = parts.in_processes(plan, every, folder, options.jobs, progress.advance)
+            outputs = parts.in_processes(plan, every, folder, options.jobs, progress.advance)
         else:
-            judged = [parts.judge_to_file(judge, part, folder) for part in every]
-        numberer, names = Numberer(plan.style, out.write), (name for _, name in judged)
+            outputs = [parts.replay_to_file(replayer, part, folder) for part in every]
+        numberer, names = Numberer(plan.style, out.write), (name for _, name in outputs)
+        has_headings = plan.names_sources and plan.style != "json"
         for group in groups:
-            heading = f"== {printable(group[0].history.source)}\n" * (plan.names_sources and plan.style != "json")
+            heading = f"== {printable(group[0].history.source)}\n" if has_headings else ""
             for lines in parts.merged([*itertools.islice(names, len(group))]):
                 if heading and numberer.prints(lines):
                     lines, heading = heading + lines, ""
                 numberer.put(lines)
                 numberer.flush()
-    return numberer.count, [summary for summary, _ in judged]
+    return numberer.count, [summary for summary, _ in outputs]
 
 
-def replay(plan: Plan, histories: list[History], options: ReplayOptions, out: IO[str]) -> Result:
+def replay(plan: ReplayPlan, histories: list[History], options: ReplayOptions, out: IO[str]) -> Result:
     """Writes the lines, or with the style `json` the items of an array."""
     plan, progress = structs.replace(plan, names_sources=len(histories) > 1), Progress("events")
-    judge = Judge(plan, progress.advance)
-    if judge.compiled:
-        warn_of_findings(judge.compiled)
+    replayer = Replayer(plan, progress.advance)
+    if replayer.compiled:
+        warn_of_findings(replayer.compiled)
     try:
         if len(histories) == options.jobs == 1 and not options.scheduler:
-            count, summary = _alone(judge, histories[0], plan, out)
+            count, summary = _alone(replayer, histories[0], plan, out)
             summaries = [summary]
         else:
-            count, summaries = _in_parts(judge, histories, plan, options, out)
+            count, summaries = _in_parts(replayer, histories, plan, options, out)
     finally:
         progress.clear()
-    if not (plan.compares and judge.compiled and judge.compiled.program):
-        return Result(count, summaries, [], {})
+    if not (plan.compares and replayer.compiled and replayer.compiled.program):
+        return Result(count, summaries, never_fired=[], unseen={})
     fired = sum((summary.fired for summary in summaries), Counter[str]())
     return Result(
         count,
         summaries,
-        [rule.id for rule in judge.compiled.program.rules if not fired[rule.id]],
-        judge.unseen(summaries),
+        [rule.id for rule in replayer.compiled.program.rules if not fired[rule.id]],
+        replayer.unseen(summaries),
     )
 
 
@@ -115,7 +121,7 @@ def coverage_lines(result: Result) -> Iterator[str]:
             yield f"rule {rule}: {why} {', '.join(action for action in actions if actions[action] == why)}"
 
 
-def _report(result: Result, plan: Plan) -> None:
+def _report(result: Result, plan: ReplayPlan) -> None:
     for finding in dict.fromkeys(finding for summary in result.summaries for finding in summary.findings):
         warn_of_error(finding)
     for warning in dict.fromkeys(warning for summary in result.summaries for warning in summary.warnings):
@@ -135,7 +141,7 @@ def _report(result: Result, plan: Plan) -> None:
         note(f"{result.decisions} decision(s), {result.total('denied')} denied{changed}")
 
 
-def _ending(result: Result, plan: Plan) -> str:
+def _ending(result: Result, plan: ReplayPlan) -> str:
     if plan.style != "json":
         lines = [f"{result.total('changed'):,} of {result.decisions:,} verdict(s) changed", *coverage_lines(result)]
         return "".join(f"{printable(line)}\n" for line in lines if plan.compares)
@@ -158,7 +164,8 @@ def run_replay(options: ReplayOptions) -> int:
     ):
         if options.recorded_policy and not (histories := [h for h in histories if h.format == LIVE]):
             raise InputError("--recorded-policy needs a state directory with a live log, or an export of one")
-        spool.write('{"verdicts":[' * (plan.style == "json"))
+        if plan.style == "json":
+            spool.write('{"verdicts":[')
         result = replay(plan, histories, options, spool)
         spool.write(_ending(result, plan))
         spool.seek(0)

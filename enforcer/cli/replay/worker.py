@@ -7,14 +7,14 @@ from typing import Any
 from msgspec import Struct, field
 
 from compiler import Compiled, Sources
-from enforcer.cli.replay.plan import Plan
+from enforcer.cli.replay.plan import ReplayPlan
 from ingest.event import Event
 from ingest.values import Entity
 from rules.monitor import Decision, Monitor
 from traces import changes, coverage
 from traces.changes import Change, Comparison, Side
 from traces.explanation import Explainer
-from traces.histories import History, Opened, Share, stored_events
+from traces.histories import History, Opened, RowSubset, stored_events
 from traces.mismatches import CONFORMS
 from traces.replay import Replay, in_order
 from traces.verdicts import Printer, Put
@@ -24,28 +24,33 @@ _EVENTS_IN_A_TICK = 4096
 
 class Part(Struct, frozen=True):
     history: History
-    share: Share | None = None
+    subset: RowSubset | None = None
     """Which of its rows, if it is split."""
     last: int | None = None
     """The number of its last row, so that all its parts end alike while `serve` goes on."""
 
 
 class Summary(Struct):
+    """What a part gives besides its lines."""
+
     denied: int = 0
     changed: int = 0
     now_allowed: int = 0
     denied_again: int = 0
     dropped: int = 0
+    """Outcomes left out, since their requests are now denied."""
     fired: Counter[str] = field(default_factory=Counter)
     """How many verdicts each rule has determined."""
     seen: set[Entity] = set()
+    """The actions that occurred."""
     sees: dict[str, bool] | None = None
     rejected: list[dict[str, object]] = []
     warnings: list[str] = []
     findings: list[str] = []
+    """The policy's errors against the schemas of the history's tools."""
 
 
-def reigns(plan: Plan, opened: Opened, first: int = 1) -> Iterator[tuple[Compiled, Sources, int, int]]:
+def policy_periods(plan: ReplayPlan, opened: Opened, first: int = 1) -> Iterator[tuple[Compiled, Sources, int, int]]:
     """Each policy that was in force from the row `first` on, with the numbers of its first row and its last."""
     versions = opened.versions
     loads = [now for before, now in zip([None, *versions], versions, strict=False) if not before or before[1] != now[1]]
@@ -54,8 +59,10 @@ def reigns(plan: Plan, opened: Opened, first: int = 1) -> Iterator[tuple[Compile
             yield plan.compile(sources), sources, start, end
 
 
-class Judge:
-    def __init__(self, plan: Plan, tick: Callable[[int], None] | None = None) -> None:
+class Replayer:
+    """Compiles the policies of a plan once, and replays any number of parts under them."""
+
+    def __init__(self, plan: ReplayPlan, tick: Callable[[int], None] | None = None) -> None:
         """`tick` is told, now and then, how many more events have been read."""
         self._plan, self._tick = plan, tick
         self.compiled = plan.compile(plan.sources) if plan.sources else None
@@ -65,22 +72,22 @@ class Judge:
         )
         self._opened: Opened | None = None
 
-    def _events(self, events: Iterable[Event], is_checked: bool) -> Iterable[Event]:
+    def _events(self, events: Iterable[Event], checks_order: bool) -> Iterable[Event]:
         def ticking(events: Iterable[Event], tick: Callable[[int], None]) -> Iterator[Event]:
             for count, event in enumerate(events, 1):
                 if not count % _EVENTS_IN_A_TICK:
                     tick(_EVENTS_IN_A_TICK)
                 yield event
 
-        events = in_order(events) if is_checked else events
+        events = in_order(events) if checks_order else events
         return ticking(events, self._tick) if self._tick else events
 
-    def _replay(self, listener: Any) -> Replay:
+    def _new_replay(self, listener: Any) -> Replay:
         plan = self._plan
         return Replay(listener, strict=plan.strict, counterfactual=plan.counterfactual, per_session=plan.per_session)
 
-    def judge(self, part: Part, put: Put, ordered: bool) -> Summary:
-        """Raises `TimeWentBack` if it is `ordered` and the history is not. It must then be judged again."""
+    def replay(self, part: Part, put: Put, ordered: bool) -> Summary:
+        """Raises `TimeWentBack` if it is `ordered` and the history is not. It must then be replayed again."""
         plan, history = self._plan, part.history
         if not (self._opened and self._opened.history == history):
             self._opened = Opened(history, plan.home, part.last)
@@ -95,7 +102,8 @@ class Judge:
             spaces = sorted({tool.type for tool in opened.tools})
             summary.findings = [found.render() for space in spaces for found in self.compiled.staging.errors(space)]
             replay = self._under_policy(opened, part, printer, summary, ordered)
-        for kind, (number, message) in () if plan.strict else replay.mismatches.items():
+        mismatches = {} if plan.strict else replay.mismatches
+        for kind, (number, message) in mismatches.items():
             first = f"first at event {number} of {history.source if plan.names_sources else 'the trace'}"
             summary.warnings.append(f"{kind}, {first}: {message}; such events are judged as written")
         summary.dropped = replay.dropped
@@ -104,28 +112,34 @@ class Judge:
     def _as_recorded(self, opened: Opened, printer: Printer, summary: Summary) -> Replay:
         from traces.versions import rebuild
 
-        replay = self._replay(_Counting(printer, self._plan, summary))
-        for compiled, sources, start, end in reigns(self._plan, opened):
+        replay = self._new_replay(_Counting(printer, self._plan, summary))
+        for compiled, sources, start, end in policy_periods(self._plan, opened):
             monitor = self._plan.monitor(compiled, opened.history)
             rebuild(monitor, sources, opened.history.log, start)
             printer.rules = monitor.program.rules
-            replay.run(monitor, self._events(stored_events(opened.history, start, end, lambda _: CONFORMS), False))
+            replay.run(
+                monitor, self._events(stored_events(opened.history, start, end, lambda _: CONFORMS), checks_order=False)
+            )
         return replay
 
     def _under_policy(self, opened: Opened, part: Part, printer: Printer, summary: Summary, ordered: bool) -> Replay:
         plan, compiled = self._plan, self.compiled
         assert plan.sources and compiled
         monitor = plan.monitor(compiled, opened.history, ordered)
-        events = self._events(opened.events(plan.sources, compiled, part.share), ordered and self.has_windows)
+        events = self._events(
+            opened.events(plan.sources, compiled, part.subset), checks_order=ordered and self.has_windows
+        )
         printer.rules = monitor.program.rules
         if plan.compares:
             return self._compare(opened, monitor, events, printer, summary, ordered)
-        (replay := self._replay(_Counting(printer, plan, summary))).run(monitor, events)
+        replay = self._new_replay(_Counting(printer, plan, summary))
+        replay.run(monitor, events)
         return replay
 
     def _side(self, compiled: Compiled, monitor: Monitor) -> tuple[Side, Replay, Callable[[Event], None]]:
         side = Side(monitor.program.rules, Explainer(compiled, monitor, changes.STEPS))
-        return side, (replay := self._replay(side)), replay.stepper(monitor)
+        replay = self._new_replay(side)
+        return side, replay, replay.stepper(monitor)
 
     def _compare(
         self,
@@ -141,7 +155,8 @@ class Judge:
             printer.changed(event, change)
 
         assert self.compiled
-        (new, replay, step), old, old_step = self._side(self.compiled, monitor), None, None
+        new, replay, step = self._side(self.compiled, monitor)
+        old = old_step = None
         if self._against:
             old, _, old_step = self._side(self._against, self._plan.monitor(self._against, opened.history, ordered))
         comparison, selection = Comparison(opened.history.source, new, old, found), self._plan.selection or None
@@ -169,7 +184,9 @@ class Judge:
 
 
 class _Counting:
-    def __init__(self, printer: Printer, plan: Plan, summary: Summary) -> None:
+    """A replay's listener, which prints each selected verdict and counts it in the summary."""
+
+    def __init__(self, printer: Printer, plan: ReplayPlan, summary: Summary) -> None:
         self._print, self.rejected, self._summary = printer.decided, printer.rejected, summary
         self._selection = plan.selection or None
 

@@ -29,7 +29,7 @@ from ingest.paths import passes_through
 from ingest.text import shorten
 from ingest.tools.loose_json import encode
 
-Decide = Callable[[Message], Awaitable[Message]]
+RoundTrip = Callable[[Message], Awaitable[Message]]
 """Sends a message, and returns the reply to it, or nothing for a notification."""
 
 _CLIENT = {"name": "enforcer", "version": "1"}
@@ -42,7 +42,7 @@ def _reply_to(request: Message, data: bytes) -> Message | None:
     return message if message and "method" not in message and message.get("id") in (request["id"], None) else None
 
 
-async def _tools(ask: Decide) -> Listed:
+async def _tools(ask: RoundTrip) -> Listed:
     hello = {"protocolVersion": _WITH_HANDSHAKE, "capabilities": {}, "clientInfo": _CLIENT}
     params: dict[str, Any] = {}
     if "result" in await ask({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}):
@@ -64,7 +64,7 @@ async def _tools(ask: Decide) -> Listed:
 
 
 @asynccontextmanager
-async def _local(server: Process, workspace: str) -> AsyncIterator[Decide]:
+async def _local(server: Process, workspace: str) -> AsyncIterator[RoundTrip]:
     """It starts in an empty directory unless it names one, so that it loads nothing that the agent has written."""
     folders = [folder for folder in os.get_exec_path() if folder[:1] == "/" and not passes_through(folder, [workspace])]
     env = {"HOME": os.path.expanduser("~"), "PATH": os.pathsep.join(folders)} | server.env
@@ -121,7 +121,7 @@ def _request(route: Route, body: bytes) -> Outgoing:
 
 
 @asynccontextmanager
-async def _remote(server: Remote) -> AsyncIterator[Decide]:
+async def _remote(server: Remote) -> AsyncIterator[RoundTrip]:
     network, kept = Network(), {"Accept": "application/json, text/event-stream"}
 
     async def ask(message: Message) -> Message:

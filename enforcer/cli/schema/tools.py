@@ -1,4 +1,4 @@
-"""`enforcer schema`: the built-in schemas, with the actions of the tools that servers, manifests or a log have."""
+"""The built-in schemas, with the actions of the tools that servers, manifests or a log have."""
 
 import sys
 from collections.abc import Sequence

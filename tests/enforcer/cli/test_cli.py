@@ -4,6 +4,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 from functools import partial
 from importlib import metadata
 
@@ -158,3 +159,18 @@ def test_a_terminal_gets_no_colour_under_no_color(write):
         shown = os.read(master, 1 << 16)
         assert b"\r\n" in shown and b"\x1b" not in shown
         os.close(master), os.close(terminal)
+
+
+def test_each_command_is_declared_under_the_name_that_loads_it():
+    assert [command.name for command in main.commands.values()] == [*main.commands]
+
+
+@pytest.mark.parametrize("name", ["options", "history", "import_", "run.launch"])
+def test_a_module_that_is_no_command_is_not_found(name):
+    assert "No such command" in run(name, status=2).stderr
+
+
+def test_a_command_loads_no_other():
+    script = "import sys; from enforcer.cli import main; main(['packs'], standalone_mode=False); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-I", "-c", script], capture_output=True, text=True, check=True).stdout
+    assert {name for name in main.commands if f"enforcer.cli.{name}" in loaded.split()} == {"packs", "completion"}
