@@ -1,10 +1,11 @@
 """The bounds in `[limits]`."""
 
 import re
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from enforcer.config.table import Table
+from enforcer.config.decoding import Key, Table, convert
 from ingest.times import seconds_in
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "t": 1000**4}
@@ -22,6 +23,17 @@ class Limits(Struct, frozen=True):
     file_size: int = 0
 
 
+class LimitsTable(Table, frozen=True):
+    """`limits` checks each bound, since its refusal shows how to write one."""
+
+    shell: dict[Literal["timeout", "max_input", "max_output", "max_stdin"], Any] = field(default_factory=dict)
+    wall_time: Any = None
+    cpu_time: Any = None
+    memory: Any = None
+    processes: Any = None
+    file_size: Any = None
+
+
 def _bytes_in(text: str) -> int | None:
     found = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([kmgt]i?|)b?", text.lower())
     return int(float(found[1]) * _UNITS[found[2]]) if found else None
@@ -32,12 +44,18 @@ _SIZE = _bytes_in, 'a number of bytes, or a size such as "500MB" or "2GiB"'
 _KINDS = {"wall_time": _TIME, "cpu_time": _TIME, "memory": _SIZE, "file_size": _SIZE}
 
 
-def limits(table: Table) -> Limits:
+def limits(table: LimitsTable, key: Key, unbuilt: list[Key]) -> Limits:
+    for name, given in table.shell.items():
+        least = 1 if name in ("timeout", "max_stdin") else 0
+        if not (name == "timeout" and given is False) and convert(given, int, key / "shell" / name) < least:
+            raise (key / "shell" / name).error(f"must be at least {least}")
+        unbuilt.append(key / "shell" / name)
     found = {}
-    for key in (key for key in Limits.__struct_fields__ if key in table):
-        parse, wanted = _KINDS.get(key, (lambda _: None, "a whole number"))
-        value = parse(raw) if isinstance(raw := table.raw(key), str) else raw
-        if type(value) is not int or not 0 < value < _MAX:
-            raise table.error(key, f"must be {wanted}, above zero")
-        found[key] = value
+    for bound in Limits.__struct_fields__:
+        if (given := getattr(table, bound)) is not None:
+            parse, wanted = _KINDS.get(bound, (lambda _: None, "a whole number"))
+            value = parse(given) if isinstance(given, str) else given
+            if type(value) is not int or not 0 < value < _MAX:
+                raise (key / bound).error(f"must be {wanted}, above zero")
+            found[bound] = value
     return Limits(**found)

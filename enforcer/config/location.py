@@ -3,8 +3,10 @@
 import os
 from pathlib import Path
 
+from msgspec import Struct
+
 from enforcer.base.paths import default_state
-from enforcer.config.table import Table
+from enforcer.config.decoding import AbsolutePath, Text, read
 from ingest.errors import InputError
 
 CONFIG, POLICY = "box.toml", "policy.dw"
@@ -12,11 +14,23 @@ ADOPTED = "config.adopted"
 """`init` leaves this in a workspace's state directory. Without it, a `box.toml` may have come with a clone."""
 
 
-def box_dir_and_policy(top: Table) -> tuple[str, str | None]:
-    box_dir, policy = top.need("box_dir", str), top.get("policy", str)
-    if not os.path.isabs(box_dir):
-        raise top.error("box_dir", "must be an absolute path, with no `~`")
-    return box_dir, os.path.join(os.path.dirname(top.file), policy) if policy else None
+class _Location(Struct):
+    box_dir: AbsolutePath
+    policy: Text | None = None
+
+
+def path_problem(path: str) -> str | None:
+    """Why a config may not spell a path so, if it may not."""
+    if not (path == "~" or path.startswith(("/", "~/"))):
+        return "must be absolute, or start with `~/`"
+    if not path.isprintable():
+        return "holds a control character"
+    return "has a `..` in it" if ".." in path.split("/") else None
+
+
+def policy_beside(config: str, policy: str | None) -> str | None:
+    """The path of the policy that a config names."""
+    return os.path.join(os.path.dirname(config), policy) if policy else None
 
 
 def is_adopted(workspace: Path) -> bool:
@@ -41,5 +55,5 @@ def locate(state: str | None, config: str | None) -> tuple[Path, str | None]:
     """The state directory, and the policy if a config names one."""
     if (config := chosen_config(state, config)) is None:
         return default_state() if state is None else Path(state).absolute(), None
-    box_dir, policy = box_dir_and_policy(Table.read(config))
-    return Path(box_dir), policy
+    found = read(config, _Location)
+    return Path(found.box_dir), policy_beside(config, found.policy)

@@ -4,20 +4,57 @@ import ipaddress
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct, structs
 
-from enforcer.config.table import Table
+from enforcer.config.decoding import Key, Table, Text, Texts
 from enforcer.config.variables import NAME, reserved
 from ingest.errors import InputError
 from ingest.text import quote, shorten
 
-HEADER = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
+HeaderName: TypeAlias = Annotated[
+    str, Meta(pattern=r"\A[!#$%&'*+.^_`|~0-9A-Za-z-]+\Z", description="is not the name of a header")
+]
+_PhantomPrefix: TypeAlias = Annotated[
+    str, Meta(pattern=r"\A[A-Za-z0-9_.~-]{1,64}\Z", description="must be 1 to 64 letters, digits, `-`, `_`, `.` or `~`")
+]
 
 _HOST = r"(\*\.)?[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\.?|\[[0-9A-Fa-f:.]+\]"
 _DESTINATION = rf"(?P<host>{_HOST})(:(?P<port>[0-9]{{1,5}}))?(?P<path>/(\*[^*\s?#]+|[^*\s?#]*))?"
 _MAX_DESTINATIONS = 1000
-_PLACED = ("placement", "header", "prefix", "param", "inject", "phantom_prefix")
+
+
+class _SecretTable(Table, frozen=True):
+    """None is a key that is not given. `Secret` has the defaults."""
+
+    ref: Text
+    placement: Literal["header", "basic_auth", "query_param"] | None = None
+    header: HeaderName | None = None
+    prefix: Text | None = None
+    param: Text | None = None
+    inject: Literal["phantom", "always"] | None = None
+    phantom_prefix: _PhantomPrefix | None = None
+
+
+class _RouteTable(Table, frozen=True):
+    destinations: Texts = ()
+    secret: _SecretTable | None = None
+
+
+class _BackendTable(Table, frozen=True):
+    url: Text
+    auth: Any = None
+
+
+class EgressTable(_RouteTable, frozen=True):
+    protocol: Literal["http"] = "http"
+    backends: tuple[_BackendTable, ...] | None = None
+
+
+class RemoteServerTable(_RouteTable, frozen=True):
+    type: Any = None
+    timeout: Any = None
 
 
 class Destination(Struct, frozen=True):
@@ -123,16 +160,14 @@ def _host(text: str) -> str:
     return str(ipaddress.IPv6Address(text[1:-1])) if text.startswith("[") else text.lower().rstrip(".")
 
 
-def private_hosts(table: Table) -> tuple[str, ...]:
+def private_hosts(texts: Texts, key: Key) -> tuple[str, ...]:
     try:
-        hosts = [
-            f"[{host}]" if host.count(":") > 1 and "[" not in host else host for host in table.strings("private_hosts")
-        ]
+        hosts = [f"[{host}]" if host.count(":") > 1 and "[" not in host else host for host in texts]
         if all(re.fullmatch(_HOST, host) for host in hosts):
             return tuple(map(_host, hosts))
     except ipaddress.AddressValueError:
         pass
-    raise table.error("private_hosts", "must list hosts with no port or path, such as `wiki.corp` or `*.corp`")
+    raise key.error("must list hosts with no port or path, such as `wiki.corp` or `*.corp`")
 
 
 def _paths_overlap(one: str, other: str) -> bool:
@@ -143,7 +178,7 @@ def _paths_overlap(one: str, other: str) -> bool:
     return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
 
 
-def destination(table: Table, key: str, text: str) -> Destination:
+def destination(text: str, key: Key) -> Destination:
     match = re.fullmatch(_DESTINATION, text)
     if match and text.isprintable() and 0 < int(match["port"] or 1) < 65536:
         ports = (int(match["port"]),) if match["port"] else (443, 80)
@@ -151,56 +186,49 @@ def destination(table: Table, key: str, text: str) -> Destination:
             return Destination(_host(match["host"]), ports, (match["path"] or "").rstrip("/"))
     forms = "`host`, `*.host`, `host:8443`, `host/v1` or `host/*.json`"
     shown = "an entry with `@` in it" if "@" in text else quote(shorten(text, 200))  # It may hold a password.
-    raise table.error(key, f"has {shown}, which is not a destination; write {forms}")
+    raise key.error(f"has {shown}, which is not a destination; write {forms}")
 
 
-def reference(table: Table, key: str, schemes: tuple[str, ...]) -> tuple[str, str]:
-    scheme, separator, name = table.need(key, str).partition("://")
+def reference(text: str, key: Key, schemes: tuple[str, ...]) -> tuple[str, str]:
+    scheme, separator, name = text.partition("://")
     if not separator or scheme not in schemes:
-        raise table.error(key, f"must name a secret, never hold one: {' or '.join(f'{s}://NAME' for s in schemes)}")
+        raise key.error(f"must name a secret, never hold one: {' or '.join(f'{s}://NAME' for s in schemes)}")
     if scheme == "env" and not re.fullmatch(NAME, name):
-        raise table.error(key, "must have the name of a variable after `env://`")
+        raise key.error("must have the name of a variable after `env://`")
     if scheme == "env" and (reserved(name) or name in ("HOME", "PATH")):
-        raise table.error(key, f"names `{name}`, which is reserved")
+        raise key.error(f"names `{name}`, which is reserved")
     return scheme, name
 
 
-def _secret(table: Table, sources: tuple[str, ...]) -> Secret:
-    scheme, name = reference(table.only("ref", *_PLACED), "ref", ("env", "aws", "credsd", *sources))
-    if scheme in ("aws", "credsd"):
-        for key in _PLACED:
-            if key in table:
-                raise table.error(key, f"does not apply to `{scheme}://`, whose requests are signed")
-        return Secret(scheme, name)
-    placement = table.choice("placement", "header", "basic_auth", "query_param")
-    for key, only in (("header", "header"), ("prefix", "header"), ("param", "query_param")):
-        if key in table and placement != only:
-            raise table.error(key, f'applies only with `placement = "{only}"`')
-    header, prefix, phantom = (table.get(key, str) for key in ("header", "prefix", "phantom_prefix"))
-    if header is not None and not re.fullmatch(HEADER, header):
-        raise table.error("header", "is not the name of a header")
-    if header is not None and header.lower() in ("host", "content-length", "transfer-encoding", "connection"):
-        raise table.error("header", "is one that the gateway writes itself")
-    if prefix is not None and (not prefix.isprintable() or "{" in prefix or "}" in prefix):
-        raise table.error("prefix", "must have no control characters or braces")
-    if phantom is not None and not re.fullmatch(r"[A-Za-z0-9_.~-]{1,64}", phantom):
-        raise table.error("phantom_prefix", "must be 1 to 64 letters, digits, `-`, `_`, `.` or `~`")
-    param = table.need("param", str) if placement == "query_param" else None
-    if param == "":
-        raise table.error("param", "is empty")
-    header = header or "Authorization"
-    if prefix is None:
-        prefix = "Bearer " if header.lower() == "authorization" else ""
-    inject = table.choice("inject", "phantom", "always")
-    return Secret(scheme, name, placement, header, prefix, param, inject, phantom or "strands_box_")
+def _secret(table: _SecretTable, key: Key, sources: tuple[str, ...]) -> Secret:
+    scheme, name = reference(table.ref, key / "ref", schemes=("env", "aws", "credsd", *sources))
+    given = {field: value for field, value in structs.asdict(table).items() if field != "ref" and value is not None}
+    if given and scheme in ("aws", "credsd"):
+        raise (key / next(iter(given))).error(f"does not apply to `{scheme}://`, whose requests are signed")
+    secret = Secret(scheme, name, **given)
+    for field, only in (("header", "header"), ("prefix", "header"), ("param", "query_param")):
+        if field in given and secret.placement != only:
+            raise (key / field).error(f'applies only with `placement = "{only}"`')
+    if secret.header.lower() in ("host", "content-length", "transfer-encoding", "connection"):
+        raise (key / "header").error("is one that the gateway writes itself")
+    if not secret.prefix.isprintable() or "{" in secret.prefix or "}" in secret.prefix:
+        raise (key / "prefix").error("must have no control characters or braces")
+    if secret.placement == "query_param" and not secret.param:
+        raise (key / "param").error("is missing" if secret.param is None else "is empty")
+    if table.prefix is None and secret.header.lower() != "authorization":
+        return structs.replace(secret, prefix="")
+    return secret
 
 
-def route(table: Table, sources: tuple[str, ...]) -> Route:
+def route(table: _RouteTable, key: Key, sources: tuple[str, ...], unbuilt: list[Key]) -> Route:
     """`sources` are the schemes that `[secret-source]` tables add."""
-    destinations = tuple(destination(table, "destinations", text) for text in table.strings("destinations"))
+    destinations = tuple(destination(text, key / "destinations") for text in table.destinations)
     if not destinations:
-        raise table.error("destinations", "must list at least one destination")
-    return Route(table.where, destinations, _secret(table.table("secret"), sources) if "secret" in table else None)
+        raise (key / "destinations").error("must list at least one destination")
+    secret = None if table.secret is None else _secret(table.secret, key / "secret", sources)
+    if secret and (secret.scheme not in ("env", "aws") or secret.name[:1] in ("", "@")):
+        unbuilt.append(key / "secret" / "ref")
+    return Route(key.dotted, destinations, secret)
 
 
 def _with_common_hosts(hosts: list[str]) -> Iterator[tuple[int, int]]:

@@ -1,15 +1,27 @@
 """A `[telemetry]` table."""
 
 import os
-import re
+from typing import Literal
 from urllib.parse import urlsplit
 
-from enforcer.config import routes
-from enforcer.config.routes import Target
-from enforcer.config.table import Table, path_problem
+from enforcer.config.decoding import Key, Table, Text, Texts
+from enforcer.config.location import path_problem
+from enforcer.config.routes import HeaderName, Target, reference
 from ingest.paths import within
 
 _SIGNALS = ("deny", "permit", "trace", "logs", "metrics")
+
+
+class _SecretTable(Table, frozen=True):
+    ref: Text
+    header: HeaderName = "Authorization"
+
+
+class TelemetryTable(Table, frozen=True):
+    kind: Literal["file", "otlp"]
+    destination: Text
+    include: Texts = _SIGNALS
+    secret: _SecretTable | None = None
 
 
 def _is_url(text: str) -> bool:
@@ -22,24 +34,25 @@ def _is_url(text: str) -> bool:
         return False
 
 
-def target(table: Table, box_dir: str, unbuilt: list[str]) -> Target:
-    kind = table.only("kind", "destination", "include", "secret").choice("kind", "file", "otlp", required=True)
-    destination = table.need("destination", str)
-    if kind == "file" and (problem := path_problem(destination)):
-        raise table.error("destination", problem)
-    path, state = (os.path.realpath(os.path.expanduser(name)) for name in (destination, box_dir))
-    if kind == "file" and within(path, state) and not path.startswith(f"{state}/private/"):
-        raise table.error("destination", "is in `box_dir`, and so must be under its `private/`")
-    if kind == "otlp" and not _is_url(destination):
-        raise table.error("destination", "must be an http:// or https:// URL, with no password in it")
-    include = table.strings("include")
-    if "include" in table and not 0 < len(include) == len(set(include).intersection(_SIGNALS)):
-        raise table.error("include", f"must list some of {', '.join(_SIGNALS)}, each once")
-    if "secret" not in table:
-        return Target(table.where, kind, destination, include or _SIGNALS)
-    secret = table.table("secret").only("ref", "header")
-    scheme, name = routes.reference(secret, "ref", ("env", "secret"))
-    unbuilt += [secret.place("ref")] * (scheme != "env")
-    if not re.fullmatch(routes.HEADER, header := secret.need("header", str) if "header" in secret else "Authorization"):
-        raise secret.error("header", "is not the name of a header")
-    return Target(table.where, kind, destination, include or _SIGNALS, name, header)
+def _destination_problem(table: TelemetryTable, box_dir: str) -> str | None:
+    if table.kind == "otlp":
+        return None if _is_url(table.destination) else "must be an http:// or https:// URL, with no password in it"
+    if problem := path_problem(table.destination):
+        return problem
+    path, state = (os.path.realpath(os.path.expanduser(name)) for name in (table.destination, box_dir))
+    if within(path, state) and not path.startswith(f"{state}/private/"):
+        return "is in `box_dir`, and so must be under its `private/`"
+    return None
+
+
+def target(table: TelemetryTable, key: Key, box_dir: str, unbuilt: list[Key]) -> Target:
+    if problem := _destination_problem(table, box_dir):
+        raise (key / "destination").error(problem)
+    if not 0 < len(table.include) == len(set(table.include).intersection(_SIGNALS)):
+        raise (key / "include").error(f"must list some of {', '.join(_SIGNALS)}, each once")
+    if table.secret is None:
+        return Target(key.dotted, table.kind, table.destination, table.include)
+    scheme, name = reference(table.secret.ref, key / "secret" / "ref", schemes=("env", "secret"))
+    if scheme != "env":
+        unbuilt.append(key / "secret" / "ref")
+    return Target(key.dotted, table.kind, table.destination, table.include, name, table.secret.header)

@@ -13,8 +13,9 @@ from typing import Any
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 
+from enforcer.config.processes import Process
 from enforcer.config.routes import Egress, Remote, Route
-from enforcer.config.shape import Config, Process
+from enforcer.config.shape import Config
 from enforcer.gateway.credentials import Credential, Credentials, Outgoing
 from enforcer.gateway.network import Network
 from enforcer.http.event_stream import EventReader, is_message

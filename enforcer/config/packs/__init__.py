@@ -10,13 +10,24 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
+from enforcer.config.decoding import Key, Text, Texts, read
 from enforcer.config.location import CONFIG
-from enforcer.config.table import Table
 from ingest.errors import did_you_mean
 from ingest.text import quote, shorten
 
 _FOLDER = Path(__file__).parent
 _ID = re.compile(r'^@id\("(.*?)"\)', re.MULTILINE)
+
+
+class _Choice(Struct):
+    packs: Texts = ()
+    disabled_rules: Texts = ()
+
+
+class _Naming(Struct):
+    policy: Text | None = None
 
 
 def names() -> list[str]:
@@ -45,17 +56,20 @@ def listing() -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _listed(config: Table, key: str, known: list[str], what: str) -> list[str]:
-    for item in config.strings(key):
+def _listed(items: Texts, key: Key, known: list[str], what: str) -> list[str]:
+    for item in items:
         if item not in known:
             hint = did_you_mean(item, known) or "; `enforcer packs` lists them"
-            raise config.error(key, f"has {quote(shorten(item, 80))}, which is not {what}{hint}")
-    return [*dict.fromkeys(config.strings(key))]
+            raise key.error(f"has {quote(shorten(item, 80))}, which is not {what}{hint}")
+    return [*dict.fromkeys(items)]
 
 
-def _chosen(config: Table) -> str:
-    text = joined(_listed(config, "packs", names(), "a pack"))
-    disabled = set(_listed(config, "disabled_rules", rules_in(text), "a rule of the packs that `packs` lists"))
+def _chosen(config: str) -> str:
+    choice, top = read(config, _Choice), Key(config)
+    text = joined(_listed(choice.packs, top / "packs", names(), "a pack"))
+    disabled = set(
+        _listed(choice.disabled_rules, top / "disabled_rules", rules_in(text), "a rule of the packs that `packs` lists")
+    )
     return "\n\n".join(part for part in text.split("\n\n") if disabled.isdisjoint(rules_in(part)))
 
 
@@ -64,7 +78,7 @@ def config_beside(policy: str) -> str | None:
     config = os.path.join(os.path.dirname(policy), CONFIG)
     with suppress(OSError):
         if os.path.isfile(config) and b"packs" in Path(config).read_bytes().replace(b"\0", b""):
-            named = Table.read(config).get("policy", str)
+            named = read(config, _Naming).policy
             if named and os.path.samefile(os.path.join(os.path.dirname(config), named), policy):
                 return config
     return None
@@ -73,4 +87,4 @@ def config_beside(policy: str) -> str | None:
 def packs_for(policy: str, config: str | None) -> str | None:
     """The text of the rules that join `policy`: those of the config in use, or with none, of the one beside it."""
     config = config or config_beside(policy)
-    return (config and _chosen(Table.read(config))) or None
+    return (config and _chosen(config)) or None

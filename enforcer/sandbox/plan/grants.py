@@ -6,7 +6,7 @@ import stat
 
 from msgspec import Struct
 
-from enforcer.config.shape import Process
+from enforcer.config.processes import Process
 from enforcer.sandbox.plan import places
 from enforcer.sandbox.plan.layout import Entry
 from ingest.errors import InputError

@@ -13,7 +13,8 @@ from msgspec import Struct
 from enforcer.base.paths import state_root
 from enforcer.config import variables
 from enforcer.config.location import CONFIG
-from enforcer.config.shape import Config, Process
+from enforcer.config.processes import Process
+from enforcer.config.shape import Config
 from enforcer.sandbox.plan import places
 from enforcer.sandbox.plan.grants import (
     NAMED_BY_LINK,

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from enforcer.config.shape import read_config
+from enforcer.config.shape import read_config, read_egress
 from enforcer.sandbox.plan.layout import CHANGE, LIST, READ
 from enforcer.sandbox.plan.planner import make_plan
 from ingest.errors import InputError
@@ -101,6 +101,13 @@ REFUSED = {
     "[mcp.m]\ncommand = ['a']": "`mcp.m.type` is missing",
     "[mcp.m]\ntype = 'stdio'\ncommand = ['bash']": "cannot start with `bash`",
     "[telemetry.t]\nkind = 'file'\ndestination = '/a'\ninclude = ['deny', 'deny']": "each once",
+    EGRESS + "secret.placement = 'sk-literal'": '`egress.a.secret.placement` must be "header" or "basic_auth" or',
+    EGRESS + "secret.heder = 'sk-literal'": "`egress.a.secret.heder` is not a known key (did you mean `header`?)",
+    EGRESS + 'secret.phantom_prefix = "a\\n"': "`egress.a.secret.phantom_prefix` must be 1 to 64",
+    "[egress.a]\nsecret = 'sk-literal'": "`egress.a.secret` must be a table",
+    "[tool.a]\ncommand = ['ls']\n[tool.b]\ncommand = ['ls', 1]": "`tool.b.command[1]` must be a string",
+    "[[agent.ingress]]\nlisten = 'a'": "`agent.ingress[0].workload_port` is missing",
+    "[mcp.m]\ntype = 'http'\ncommand = ['a']": "`mcp.m.command` is not a known key",
     "[limits]\nshell.max_stdin = 0": "must be at least 1",
     "[experimental-features]\nteleport = true": "is not a known key",
 }
@@ -128,6 +135,11 @@ def test_a_bad_config_is_refused_with_its_key_and_cause(home, text, message):
 def test_box_dir_must_be_a_place_of_its_own(home, box_dir, message):
     with pytest.raises(InputError, match=message):
         planned(home, FS + "read = ['~/data']", f'name = "a"\nbox_dir = "{box_dir}"\n')
+
+
+def test_serve_is_not_stopped_by_a_mistake_in_a_part_that_is_only_for_run(write):
+    file = write("box.toml", "agent.command = 1\n[mcp.m]\ntype = 'stdio'\ncomand = 1\n" + EGRESS)
+    assert [route.where for route in read_egress(str(file)).routes] == ["egress.a"]
 
 
 def test_a_grant_that_encloses_the_configs_directory_leaves_it_out(home):
