@@ -90,7 +90,6 @@ LAYERS = [
     ["cli"],
     ["__init__", "__main__", "strands"],
 ]
-PENDING = set()
 
 
 def imports_between_parts():
@@ -105,7 +104,7 @@ def test_a_part_of_enforcer_imports_only_lower_layers():
     level = {part: number for number, parts in enumerate(LAYERS) for part in parts}
     found = [*imports_between_parts()]
     assert {own for _, own, _ in found} <= level.keys()
-    assert {(own, other) for _, own, other in found if level[other] >= level[own]} == PENDING
+    assert [(path, other) for path, own, other in found if level[other] >= level[own]] == []
 
 
 def test_a_sandbox_speaks_to_serve_only_by_messages():

@@ -1,7 +1,5 @@
 """`enforcer import`."""
 
-import sys
-
 import click
 
 from enforcer.cli import options
@@ -27,17 +25,18 @@ def command(
     """
     from compiler import Sources
     from compiler.diagnostics import Source
+    from enforcer.base.logging import say
     from enforcer.cli.history import home_of
     from enforcer.config.location import locate
     from enforcer.decision.policy import compiled, read_source, runnable
-    from ingest.text import printable
+    from ingest.text import printable_lines
     from traces.importing import import_files
 
-    def show(text: str, err: bool = False) -> None:
-        print("\n".join(map(printable, text.split("\n"))), file=sys.stderr if err else sys.stdout, flush=True)
+    def show(text: str) -> None:
+        print(printable_lines(text), flush=True)
 
     directory = locate(state, config)[0]
     schemas = Sources(Source("the suggestion", ""), read_source(policy_schema), read_source(event_schema))
     runnable(compiled(schemas))  # A bad schema is reported before any file is read.
-    has_failed = import_files(directory, files, schemas, home_of(home), show, lambda text: show(text, err=True))
+    has_failed = import_files(directory, files, schemas, home_of(home), show, lambda text: say(text, prefix=""))
     raise click.exceptions.Exit(2 if has_failed else 0)

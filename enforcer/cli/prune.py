@@ -15,7 +15,7 @@ def command(before: str, force: bool, state: str | None, config: str | None) -> 
     """Remove old events for good."""
     from enforcer.config.location import locate
     from enforcer.ipc import admin_client, admin_requests
-    from ingest.text import printable
+    from ingest.text import printable_lines
     from ingest.times import moment
 
     if before.isdecimal() and len(before) < 10:
@@ -27,4 +27,4 @@ def command(before: str, force: bool, state: str | None, config: str | None) -> 
             "that is in the future, so everything would go; give 0s to mean that", param_hint="--before"
         )
     done = admin_client.carry_out(locate(state, config)[0], admin_requests.Prune(cut, force))
-    click.echo("\n".join(map(printable, done.split("\n"))))
+    click.echo(printable_lines(done))

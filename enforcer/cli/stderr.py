@@ -1,12 +1,12 @@
-"""Remarks on a command's result. Unlike `say`, they do not name enforcer, since no agent's output is beside them."""
+"""Remarks on a command's result. They do not name enforcer, since no agent's output is beside them."""
 
-import sys
-
+from enforcer.base.logging import say
 from ingest.text import printable
 
 
 def note(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    """One line, whatever names it quotes."""
+    say(printable(message), prefix="")
 
 
 def warn(message: str) -> None:
@@ -15,4 +15,4 @@ def warn(message: str) -> None:
 
 def warn_of_error(rendered: str) -> None:
     """Prints the compiler's error as a warning, for a policy that is used in spite of it."""
-    print("warning" + rendered.removeprefix("error"), end="\n\n", file=sys.stderr)
+    say(rendered.removeprefix("error") + "\n", prefix="warning")
