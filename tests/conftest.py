@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 import sys
 from functools import partial
 
@@ -6,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.helpers")
 
+from tests.helpers import forks  # noqa: E402
 from tests.helpers.box import Box  # noqa: E402
 from tests.helpers.hosts import Host, start_proxy  # noqa: E402
 from tests.helpers.support import Server  # noqa: E402
@@ -17,6 +20,16 @@ def pytest_collection_modifyitems(items):
     for item in items if sys.platform != "linux" else ():
         if {"box", "each_box"} & {*item.fixturenames} and not {"brokered", "each_mode"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.skip(reason="it is of kernel mediation, which only Linux has"))
+
+
+def pytest_collection_finish():
+    """What has been imported is here to stay, and a collection of garbage need not look at it again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def pytest_runtest_setup(item):
+    forks.enabled = sys.platform == "linux" and not item.get_closest_marker("fresh")
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +84,7 @@ def proxy(serve, tmp_path):
 def _box(tmp_path_factory, as_nobody):
     box = Box(tmp_path_factory.mktemp("box", numbered=True).resolve() / "b", as_nobody)
     yield box
-    box.close()
+    box.close(signal.SIGKILL)
 
 
 @pytest.fixture

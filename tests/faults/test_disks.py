@@ -21,6 +21,8 @@ from ingest.log.row import Row
 from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, Load, drainer
 from tests.helpers.support import ROOT, Server, eventually, post, run
 
+pytestmark = pytest.mark.fresh
+
 _SMALL_DISK = [
     "unshare",
     "--map-root-user",

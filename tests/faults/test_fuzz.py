@@ -17,6 +17,8 @@ from ingest.log.reader import last_seq
 from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, audit, connected, line_for
 from tests.helpers.support import Server, post, read, run
 
+pytestmark = pytest.mark.fresh
+
 _ODD = [
     *(b"1e999", b"-0", b"9" * 400, b"9" * 5000, b"1e-400", b"9223372036854775808", b"NaN", b'"\\ud800"', b'"\\u0000"'),
     *(b'"\xff"', b'""', b'"a\\nb"', b'"/a\\u0000b"', b'"%b"' % (b"a/" * 3000), b'{"a":1,"a":2}', b'{"":{"":null}}'),

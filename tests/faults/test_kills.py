@@ -26,6 +26,8 @@ from tests.helpers.hosts import TOKEN
 from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, drainer
 from tests.helpers.support import eventually, post, run, sql
 
+pytestmark = pytest.mark.fresh
+
 
 def has_open(process, name):
     with suppress(psutil.Error):

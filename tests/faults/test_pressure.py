@@ -11,11 +11,14 @@ import struct
 from urllib.parse import urlsplit
 
 import psutil
+import pytest
 
 from tests.helpers.admin import waiting
 from tests.helpers.box import PERMIT_ALL, forbid
 from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, Load, audit, connected, line_for
 from tests.helpers.support import eventually, post
+
+pytestmark = pytest.mark.fresh
 
 _CLOCK = """
 import mmap, struct, time

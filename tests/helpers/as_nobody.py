@@ -9,6 +9,7 @@ import os
 import sys
 
 NOBODY = 65534
+PR_SET_DUMPABLE = 4
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -23,10 +24,10 @@ def closed_ancestor(path):
     return next((folder for folder in folders if not os.stat(folder).st_mode & 1), None)
 
 
-if __name__ == "__main__":
+def become_nobody(paths):
     checked(libc.unshare(0x20000))
     checked(libc.mount(None, b"/", None, 0x4000 | 0x40000, None))
-    hidden = {path: closed_ancestor(path) for path in sorted(sys.argv[1].split(":"))}
+    hidden = {path: closed_ancestor(path) for path in sorted(paths)}
     held = {path: os.open(path, os.O_PATH) for path, folder in hidden.items() if folder}
     os.umask(0o022)
     for folder in set(filter(None, hidden.values())):
@@ -34,8 +35,14 @@ if __name__ == "__main__":
     for path, descriptor in held.items():
         os.makedirs(path, exist_ok=True)
         checked(libc.mount(b"/proc/self/fd/%d" % descriptor, path.encode(), None, 0x1000 | 0x4000, None))
+        os.close(descriptor)
     os.chdir(os.environ["PWD"])
     os.setgroups([])
     os.setgid(NOBODY)
     os.setuid(NOBODY)
+    checked(libc.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0))  # As it would be after `exec`.
+
+
+if __name__ == "__main__":
+    become_nobody(sys.argv[1].split(":"))
     os.execv(sys.argv[2], sys.argv[2:])

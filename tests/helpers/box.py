@@ -1,16 +1,25 @@
-"""An operator with a home and a project, who runs the real `enforcer run`."""
+"""An operator with a home and a project, who runs the real `enforcer run`.
+
+Left to itself, each run starts a `serve` and ends it, which takes most of a short run's time. So the runs of a test
+share one, for as long as their settings stay the same. In a test that is marked `fresh`, each starts its own.
+"""
 
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from ingest.log.union import opened
 from ingest.log.views import CREATE_VIEWS
 from tests.helpers.as_nobody import NOBODY
+from tests.helpers.forks import Fork, can_fork, run_forked
 from tests.helpers.hosts import AUTHORITY
 from tests.helpers.support import ENFORCER, ROOT, eventually
 
@@ -24,6 +33,7 @@ PYTHON = sys.executable
 PREFIXES = sorted({os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix)} - {"/usr", "/usr/local"})
 SLOWNESS = float(os.environ.get("TEST_SLOWNESS", "1"))
 """How many times longer to wait for things, on an emulated machine."""
+_FORKED_COMMANDS = {"init", "check", "test", "replay", "explain", "suggest", "packs", "sql", "log", "status", "import"}
 
 
 def forbid(id_, action, when="true", temporal=None):
@@ -55,6 +65,9 @@ class Box:
     def __init__(self, base, as_nobody):
         self.base, self._as_nobody, self._started = base, as_nobody, []
         self.terminals, self.mediation, self.needed = [], [], [*PREFIXES, str(ROOT)]
+        self.may_fork = True
+        """False if `popen` has been replaced, since a fork does not go through it."""
+        self._shared, self._shared_settings = None, None
         self.home, self.state = base / "home", base / "state"
         self.workspace = self.home / "project"
         self.workspace.mkdir(parents=True)
@@ -89,12 +102,57 @@ class Box:
         )
         self.flags = ["--config", str(self.base / "box.toml")]
 
+    def _give_to_nobody(self):
+        """Returns the paths that the operator must be able to reach."""
+        subprocess.run(["chown", "-hRf", "--from=0", f"{NOBODY}:{NOBODY}", self.base], check=False)
+        return [*self.needed, str(self.base)]
+
+    def _fork_options(self, cwd):
+        needed = self._give_to_nobody() if self._as_nobody else None
+        return {"cwd": cwd, "env": self.env | {"PWD": str(cwd)}, "as_nobody": needed}
+
+    def _can_fork(self, **options):
+        return self.may_fork and "env" not in options and can_fork(env=self.env, **options)
+
+    def _settings(self):
+        files = [*self.base.iterdir(), self.workspace / "box.toml", self.workspace / "policy.dw"]
+        return (
+            [*self.flags],
+            {**self.env},
+            self.workspace,
+            {path: path.read_bytes() for path in files if path.is_file()},
+        )
+
+    def _take_shared_serve(self):
+        """None if it fails or warns. The run then starts its own, and says so as it would to a user."""
+        if self._shared_settings != (settings := self._settings()):
+            self._stop_shared_serve()
+        server, self._shared, self._shared_settings = self._shared, None, settings
+        if server:
+            return server
+        with NamedTemporaryFile() as log:
+            server = Fork([ENFORCER, "serve", *self.flags], stderr=log, **self._fork_options(self.workspace))
+            while "listening on" not in (said := Path(log.name).read_text()) and server.poll() is None:
+                time.sleep(0.005)
+        if re.fullmatch(r"enforcer: policy .*\nenforcer: listening on .*\n", said):
+            return server
+        server.terminate()
+        server.wait()
+        return None
+
+    def _stop_shared_serve(self, number=signal.SIGTERM):
+        if server := self._shared:
+            self._shared = None
+            server.send_signal(number)
+            server.wait(60 * SLOWNESS)
+
     def popen(self, command, **options):
         """Any command, as the operator and outside the sandbox."""
         command, cwd = [*map(os.fspath, command)], options.pop("cwd", self.workspace)
+        if any("enforcer" in word for word in command):
+            self._stop_shared_serve()
         if self._as_nobody:
-            subprocess.run(["chown", "-hRf", "--from=0", f"{NOBODY}:{NOBODY}", self.base], check=False)
-            needed = ":".join([*self.needed, str(self.base)])
+            needed = ":".join(self._give_to_nobody())
             program = shutil.which(command[0], path=self.env["PATH"])
             command = [PYTHON, "-IS", str(ROOT / "tests/helpers/as_nobody.py"), needed, program, *command[1:]]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -103,8 +161,15 @@ class Box:
         return self._started[-1]
 
     def outside(self, *command, status=0, input=None, **options):
-        process = self.popen(command, **({} if input is None else {"stdin": subprocess.PIPE}) | options)
-        out, err = process.communicate(input, timeout=90 * SLOWNESS)
+        if input is not None:
+            options = {"stdin": subprocess.PIPE} | options
+        if command[0] == ENFORCER and command[1] in _FORKED_COMMANDS and self._can_fork(**options):
+            self._stop_shared_serve()
+            process = run_forked(command, 90 * SLOWNESS, **self._fork_options(options.get("cwd", self.workspace)))
+            out, err = process.stdout, process.stderr
+        else:
+            process = self.popen(command, **options)
+            out, err = process.communicate(input, timeout=90 * SLOWNESS)
         assert "enforcer/" not in "".join((err or "").split("Traceback")[1:]).partition("\nenforcer:")[0], err
         assert "could not be handled" not in (err or "")
         assert status is None or process.returncode == status, (out, err)
@@ -114,7 +179,13 @@ class Box:
         return self.popen([ENFORCER, "run", *self.mediation, *self.flags, "--", *command], **options)
 
     def run(self, *command, **options):
-        return self.outside(ENFORCER, "run", *self.mediation, *self.flags, "--", *command, **options)
+        is_alone = all(process.poll() is not None for process in self._started)
+        may_share = is_alone and options.keys() <= {"status", "input"} and self._can_fork()
+        server = self._take_shared_serve() if may_share else None
+        try:
+            return self.outside(ENFORCER, "run", *self.mediation, *self.flags, "--", *command, **options)
+        finally:
+            self._shared = server
 
     def sh(self, script, **options):
         return self.run("bash", "-c", textwrap.dedent(script), **options)
@@ -141,7 +212,9 @@ class Box:
     def denials(self):
         return self.rows("SELECT action, target, rules[1] FROM decisions WHERE verdict = 'deny' ORDER BY seq")
 
-    def close(self):
+    def close(self, number=signal.SIGTERM):
+        """The signal is for the shared `serve`."""
+        self._stop_shared_serve(number)
         for process in self._started:
             process.kill()
             process.wait()

@@ -46,7 +46,7 @@ class Project:
         assert descriptors, holder.stderr.read()
         self.vendors = _Vendors(socket.socket(fileno=descriptors[0]), lambda handler: self.model(handler))
         enter = "nsenter", f"--target={holder.pid}", "--user", "--net", "--mount", "--preserve-credentials"
-        outside = box.popen
+        outside, box.may_fork = box.popen, False
         box.popen = lambda command, **options: outside([*enter, "env", "-C", box.workspace, *command], **options)
         box.flags = []
         box.write(".env", SECRET)

@@ -14,6 +14,7 @@ from compiler import Sources, compile_policy
 from compiler.diagnostics import Source
 from enforcer import Client
 from rules.monitor import Monitor
+from tests.helpers.forks import Fork, can_fork, run_forked
 from traces import dogwood_log
 from traces.replay import Replay
 from traces.sql import run_query
@@ -23,6 +24,8 @@ ROOT = Path(__file__).parents[2]
 CONFORMANCE = ROOT.parent / "shared" / "conformance"
 ENFORCER = str(Path(sys.executable).with_name("enforcer"))
 HOME = "/home/operator"
+_SANDBOX_COMMANDS = {"run", "mcp", "demo", "doctor"}
+"""These fork and enter namespaces themselves, so what they have imported matters."""
 
 SCHEMA = """
 entity Team; entity User in [Team] = { dept: String, boss?: User } tags String; entity Bot; entity Repo;
@@ -116,9 +119,11 @@ def agreed(program, events, **options):
 
 
 def run(*arguments, status=0, **options):
-    done = subprocess.run(
-        [ENFORCER, *map(str, arguments)], **{"capture_output": True, "text": True, "timeout": 120} | options
-    )
+    command, timeout = [ENFORCER, *map(str, arguments)], options.pop("timeout", 120)
+    if can_fork(**options) and _SANDBOX_COMMANDS.isdisjoint(command[1:2]):
+        done = run_forked(command, timeout, **options)
+    else:
+        done = subprocess.run(command, timeout=timeout, **{"capture_output": True, "text": True} | options)
     assert "Traceback" not in str(done.stderr)
     assert done.returncode == status, (done.stdout, done.stderr)
     return done
@@ -167,7 +172,8 @@ class Server:
         with self._log.open("w") as log:
             where = ["--config", config] if config else ["--state", state]
             command = [ENFORCER, "serve", "--policy", policy, *where, *map(str, arguments)]
-            self.process = subprocess.Popen(command, stderr=log, **options)
+            start = Fork if can_fork(**options) else subprocess.Popen
+            self.process = start(command, stderr=log, **options)
 
     def ready(self):
         eventually(lambda: "listening on" in self.said or self.process.poll() is not None)

@@ -8,6 +8,8 @@ from tests.helpers.hosts import say
 from tests.helpers.support import read, replayed, run
 from tests.stored import PHONE, POLICY, TABLE, rows
 
+pytestmark = pytest.mark.fresh
+
 
 def assert_whole(state, views):
     """A later version may show more columns."""

@@ -15,6 +15,8 @@ from enforcer.cli import main
 from tests.helpers.serving import BUDGET
 from tests.helpers.support import ENFORCER, ROOT, read, run, sql
 
+pytestmark = pytest.mark.fresh
+
 TYPO = '// é\npermit (action == Box::Action::"fs:read") when { context.input.pth == "a" };'
 
 

@@ -11,6 +11,8 @@ import pytest
 from tests.helpers.support import ENFORCER, eventually, post, run
 from tests.helpers.workloads import WINDOWED, make_log
 
+pytestmark = pytest.mark.fresh
+
 _CLUSTER = """
 import sys
 from distributed import LocalCluster

@@ -262,6 +262,7 @@ def test_a_remote_mcp_call_waits_past_its_servers_time_limit(host, proxy):
     assert sum(b"tools/call" in seen.body for seen in site.seen) == 1
 
 
+@pytest.mark.fresh
 def test_a_suspension_closes_streams_keeps_secrets_back_and_survives_a_restart(host, proxy):
     over = threading.Event()
 

@@ -3,6 +3,8 @@
 import io
 import zipfile
 
+import pytest
+
 from tests.helpers.box import PERMIT_ALL, PYTHON, SECRET, forbid
 from tests.helpers.hosts import HOST, say
 from tests.helpers.models import CODEX, chat_model, codex_arguments, codex_model
@@ -48,6 +50,7 @@ def test_common_clients_work_and_one_that_ignores_the_proxy_reaches_nothing(each
     assert box.rows("SELECT count(DISTINCT session), count(*) FILTER (verdict = 'deny') FROM decisions") == [(1, 0)]
 
 
+@pytest.mark.fresh
 def test_the_secret_is_nowhere_inside_and_a_tool_is_no_way_round_a_taint(box, host):
     site = host()
     box.env["KEY"] = KEY

@@ -2,7 +2,11 @@
 
 import shutil
 
+import pytest
+
 from tests.helpers.hosts import HOST
+
+pytestmark = pytest.mark.fresh
 
 KEY = "sk-the-real-key-0123456789"
 

@@ -133,6 +133,7 @@ def test_a_forbid_and_a_taint_hold_for_a_links_name_and_for_its_target(each_mode
     assert box.rows(query) == [("~/project/keys/a", "~/project/vault/a")] * 2
 
 
+@pytest.mark.fresh
 def test_changed_sees_each_kind_of_change_and_survives_a_restart(box):
     box.policy(
         PERMIT_ALL

@@ -11,6 +11,8 @@ from enforcer.sandbox.linux.machine import MACHINES
 from tests.helpers.box import PYTHON
 from tests.helpers.support import ENFORCER
 
+pytestmark = pytest.mark.fresh
+
 
 def test_doctor_finds_that_every_boundary_holds(each_box):
     each_box.env["TMPDIR"] = str(each_box.base)

@@ -9,6 +9,8 @@ import pytest
 from tests.helpers.box import NO_ENV, PERMIT_ALL, PYTHON, SECRET, forbid
 from tests.helpers.support import ENFORCER, ROOT
 
+pytestmark = pytest.mark.fresh
+
 FLOOR = "enforcement:reach-floor"
 
 

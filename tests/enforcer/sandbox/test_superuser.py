@@ -12,6 +12,8 @@ import pytest
 from tests.helpers.box import PYTHON, SECRET
 from tests.helpers.support import ENFORCER
 
+pytestmark = pytest.mark.fresh
+
 OTHER = 1234
 SET_ID = stat.S_ISUID | stat.S_ISGID
 NET_RAW = struct.pack("5I", 0x02000001, 1 << 13, 0, 0, 0)

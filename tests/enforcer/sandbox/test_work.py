@@ -218,6 +218,7 @@ for url in (sys.argv[1], os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/v1/logs",
     assert box.run().stdout.split() == ["b'{}'", "b'{}'", "404"]
 
 
+@pytest.mark.fresh
 def test_the_environment_holds_only_what_is_declared(box):
     box.env |= {"AWS_SECRET_ACCESS_KEY": "x", "TERM": "xterm"}
     box.config(agent="env = { GREETING = '~ $HOME' }")

@@ -14,6 +14,8 @@ import pytest
 from tests.helpers.box import PERMIT_ALL, PYTHON, SLOWNESS, processes_in
 from tests.helpers.support import ENFORCER, eventually
 
+pytestmark = pytest.mark.fresh
+
 
 def test_status_and_pipes(box):
     """The first run starts its own `serve`, which must not keep the pipe open."""

@@ -19,6 +19,8 @@ from enforcer import Client, OutcomeError
 from tests.helpers.serving import ALL, BUDGET, HTTP, TAINT, ask, replayed_and_recorded
 from tests.helpers.support import SCHEMA, event_schema, eventually, post, read, run, spelt_out, sql
 
+pytestmark = pytest.mark.fresh
+
 
 def reload(server, policy, expected):
     before = server.said.count(expected)

@@ -39,6 +39,7 @@ def holders(state, *texts):
     return [path.name for path in files if any(text.encode() in path.read_bytes() for text in texts)]
 
 
+@pytest.mark.fresh
 def test_the_example_confirms_appointments_and_only_the_messaging_service_gets_a_number(box):
     shutil.copytree(ROOT / "examples/appointments", box.workspace, dirs_exist_ok=True)
     mocks, heard = runpy.run_path(str(box.workspace / "mocks.py")), []
