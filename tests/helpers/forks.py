@@ -108,7 +108,8 @@ def run_forked(command, timeout, **options):
 def _preload(name):
     for inner in pkgutil.iter_modules(getattr(import_module(name), "__path__", ())):
         if inner.name not in _NOT_PRELOADED:
-            _preload(f"{name}.{inner.name}")
+            with suppress(ImportError):  # It is left to fail in the forks that need it.
+                _preload(f"{name}.{inner.name}")
 
 
 def _next_request():
