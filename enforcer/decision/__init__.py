@@ -1,8 +1,17 @@
-"""The decision point, which `serve` and `Engine` share.
+"""The decision service, through which every enforcement point asks. `serve` has one, and so has each `Engine`.
 
-- `loading` makes a policy's files into something that can decide, with its `providers`.
-- `point` decides and records one request. `recent` pairs it with its outcome, and `denials` words a denial.
-- `calls` raises the requests of a tool call, and `toolbox` keeps the tools' own actions.
-- `masking` keeps secrets of a well-known form out of what is decided and logged.
-- `holds` keeps the requests that wait, and `waiting` runs them on an event loop.
+An enforcement point describes an *operation* as one or more requests, and asks the *service* to authorize it. The
+answer is a *grant* or a *denial*. While the operation lasts, its grant can be *rechecked* against newer history. When
+it is over, the grant is *finished* with the outcome. A tool call is such an operation, with some steps of its own.
+
+Behind the service:
+
+- The *masker* takes secrets out of everything first, so rules see what is logged.
+- The *decision point* decides one request, has the *ledger* record it, and only then lets it count as history.
+- A *hold* is a request that waits: for a person under `@ask`, or for a rule to lapse under `@delay`.
+- The *toolbox* adds each tool's own action to the schema.
+
+`lifecycle` has the states that a request goes through. Start there, and then read `service`.
+
+Nothing here blocks or takes a lock. `serve` calls it from one event loop, and an `Engine` under one lock.
 """

@@ -1,4 +1,4 @@
-"""Tool calls at a decision point: each raises its requests in order, and all are ended together.
+"""Tool calls: each raises its requests in order, and all are ended together.
 
 A tool's own action comes last. The request before it has admitted the call, so it needs no `permit`.
 """
@@ -10,15 +10,14 @@ from typing import Any, cast
 
 from msgspec import Struct
 
-from compiler import tree
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision.holds import Holds, Resumable
-from enforcer.decision.masker import FormMasker
-from enforcer.decision.point import Lease, Open
-from enforcer.decision.toolbox import Toolbox
+from enforcer.decision import denials
+from enforcer.decision.holds import Resumable
+from enforcer.decision.point import Lease
+from enforcer.decision.service import Claim, DecisionService, Denial, Grant
 from ingest.errors import StateError
 from ingest.event import Channel
-from ingest.requests import MAX_REQUEST_BYTES, TOO_LARGE, Outcome, Request
+from ingest.requests import MAX_REQUEST_BYTES, Request
 from ingest.schema import RecordOf, type_at
 from ingest.text import shorten
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
@@ -30,6 +29,7 @@ from ingest.values import Entity
 
 SCHEMA_GATE, UNCLEAR_GATE = "enforcement:tool-schema", "enforcement:not-understood"
 
+_OPERATION = "tool call"
 _MAX_WEIGHT, _LEAST_WEIGHT = 64 << 20, 4096
 """About how many bytes the calls that have not ended may hold."""
 _spelt = lru_cache(1024)(Entity.__str__)
@@ -38,63 +38,48 @@ _spelt = lru_cache(1024)(Entity.__str__)
 class DecidedCall(Struct):
     decision: Decision
     """The first request's if all were allowed, and else the denial."""
-    open: list[tuple[Effect, Open]] = []
-    typed: Open | None = None
+    grants: list[tuple[Effect, Grant]] = []
+    """Those that are still to be finished."""
+    own_action: tuple[Entity, Grant] | None = None
     denied_by: Entity | None = None
     """The tool's own action, if that is what was denied."""
     weight: int = 0
 
 
+def _unrecorded(error: OutcomeError) -> Decision:
+    return Decision("deny", "", (), f"denied because {error}")
+
+
 class Calls:
-    def __init__(self, holds: Holds, toolbox: Toolbox, mask: Callable[[Any], Any] = lambda data: data) -> None:
-        """`mask` is for the secrets whose values are known. It alone is safe on a call that is still to be mapped."""
-        self.holds, self._point, self.toolbox, self.mask = holds, holds.point, toolbox, mask
-        self._forms: FormMasker | None = None
+    def __init__(self, service: DecisionService) -> None:
+        self.service = service
         self._waiting: dict[tuple[str, str], DecidedCall] = {}
         """By who may end each, and its id."""
         self._weight = 0
 
-    def mask_forms(self, rules: Sequence[tree.Rule]) -> None:
-        """From now on, mask secrets of a well-known form too, as far as these rules let it be done."""
-        self._forms = FormMasker(rules)
-
-    def logged(self, data: Any, *place: str) -> Any:
-        """Some JSON as rules and the log get it. `place` is its path in an event, such as `input`."""
-        return self._forms.masked(self.mask(data), *place) if self._forms else self.mask(data)
-
-    def _request(self, action: str, inputs: Any, session: str | None, channel: Channel) -> Request:
-        return Request(action, self.logged(inputs, "input"), session=session, channel=channel)
-
     def refuse(self, effect: Effect, session: str | None, channel: Channel, gate: str, why: str) -> Decision:
-        request = self._request(effect.action, effect.input, self.mask(session), channel)
-        return self._point.refuse(request, self._point.stamp(), "enforcement", self.logged(why), gate)
-
-    def _ask(
-        self, request: Request, admitted: bool, earlier: list[tuple[Request, Lease]] | None, detail: str
-    ) -> Resumable[tuple[Decision, Open | None]]:
-        decision = yield from self.holds.decide(request, admitted, earlier, detail)
-        return decision, self._point.take(decision.request_id) if decision else None
+        request = Request(effect.action, effect.input, session=self.service.masker.known(session), channel=channel)
+        return self.service.refuse(request, why, gate).decision
 
     def admit(
         self,
         effects: Sequence[Effect],
         session: str | None,
         channel: Channel,
+        *,
         earlier: list[tuple[Request, Lease]] | None = None,
-        detail: str = "",
+        detail: Callable[[], str] = str,
     ) -> Resumable[Decision | None]:
         """For requests that need no `permit`, and happen together once all are allowed. Returns any denial."""
-        call = DecidedCall(Decision("deny", "", (), ""))
-        for effect in effects:
-            request = self._request(effect.action, effect.input, session, channel)
-            decision, found = yield from self._ask(request, True, earlier, detail)
-            if found is None:
-                return self._given_up(call, DecidedCall(decision)).decision
-            call.open.append((effect, found))
+        claims = [Claim(Request(e.action, e.input, session=session, channel=channel), admitted=True) for e in effects]
+        answer = yield from self.service.authorize(claims, earlier=earlier, detail=detail, operation=_OPERATION)
+        if isinstance(answer, Denial):
+            return answer.decision
         try:
-            self.end(call, Ending())
+            for effect, grant in zip(effects, answer.split(), strict=True):
+                grant.finish(*effect.outcome(Ending()))
         except OutcomeError as error:
-            return Decision("deny", "", (), f"denied because {error}")
+            return _unrecorded(error)
         return None
 
     def begin(
@@ -109,87 +94,94 @@ class Calls:
 
         The `last` requests are admitted by the rest.
         """
-        first, session = effects[0], self.mask(session)
+        service, first, session = self.service, effects[0], self.service.masker.known(session)
         try:
-            typed = self._typed(first, arguments)
+            own_action, own_input = self._own_action(first, arguments)
         except (NotUnderstood, StateError, RecursionError) as error:
             return DecidedCall(self.refuse(first, session, channel, SCHEMA_GATE, str(error)))
         if len(first.input.get("arguments", "")) > MAX_REQUEST_BYTES:
-            request = self._request(first.action, first.input, session, channel)
-            return DecidedCall(self._point.refuse(request, self._point.stamp(), "invalid_request", TOO_LARGE))
-        call, detail = None, ""
-        earlier = list[tuple[Request, Lease]]() if typed or last or len(effects) > 1 else None
-        if self._point.may_hold and arguments is not None:
-            detail = self.logged(encode(arguments).decode(errors="replace"))
+            request = Request(first.action, first.input, session=session, channel=channel)
+            return DecidedCall(service.refuse_too_large(request))
+
+        def shown_arguments() -> str:
+            return "" if arguments is None else encode(arguments).decode(errors="replace")
+
+        call = None
+        earlier = list[tuple[Request, Lease]]() if own_action or last or len(effects) > 1 else None
         for effect, following in zip(effects, [*effects[1:], None], strict=True):
-            request = self._request(effect.action, effect.input, session, channel)
-            decision, found = yield from self._ask(
-                request, effect.is_admitted, earlier, "" if "arguments" in effect.input else detail
-            )
-            call = call or DecidedCall(decision)
-            if found is None:
-                return self._given_up(call, DecidedCall(decision))
+            claim = Claim(Request(effect.action, effect.input, session=session, channel=channel), effect.is_admitted)
+            detail = str if "arguments" in effect.input else shown_arguments
+            answer = yield from service.authorize([claim], earlier=earlier, detail=detail)
+            if isinstance(answer, Denial):
+                return self._given_up(call, answer.decision)
+            assert claim.decision is not None
+            call = call or DecidedCall(claim.decision)
             if effect.ends != "never":
-                call.open.append((effect, found))
+                call.grants.append((effect, answer))
             try:
                 if len(effects) > 1 or effect.ends == "at once":
                     self._settle(call, following)
             except OutcomeError as error:
-                return self._given_up(call, DecidedCall(Decision("deny", "", (), f"denied because {error}")))
+                return self._given_up(call, _unrecorded(error))
         assert call
-        if typed:
-            request = self._request(_spelt(typed[0]), typed[1], session, channel)
-            decision, call.typed = yield from self._ask(request, True, earlier, detail)
-            if not decision:
-                return DecidedCall(decision, denied_by=typed[0])
-        if last and (denial := (yield from self.admit(last, session, channel, earlier, detail))) is not None:
-            return self._given_up(call, DecidedCall(denial))
+        if own_action:
+            claim = Claim(Request(_spelt(own_action), own_input, session=session, channel=channel), admitted=True)
+            answer = yield from service.authorize([claim], earlier=earlier, detail=shown_arguments)
+            if isinstance(answer, Denial):
+                return DecidedCall(answer.decision, denied_by=own_action)
+            call.own_action = own_action, answer
+        if last:
+            denial = yield from self.admit(last, session, channel, earlier=earlier, detail=shown_arguments)
+            if denial is not None:
+                return self._given_up(call, denial)
         return call
 
     def _settle(self, call: DecidedCall, following: Effect | None) -> None:
         """A command's files are all decided before any of them counts as touched."""
         if not (following and following.action.startswith("fs:")):
-            due = [pair for pair in call.open if pair[0].ends == "at once"]
-            call.open = [pair for pair in call.open if pair[0].ends != "at once"]
-            for effect, found in due:
-                self._end(found, *effect.outcome(Ending()))
+            due = [pair for pair in call.grants if pair[0].ends == "at once"]
+            call.grants = [pair for pair in call.grants if pair[0].ends != "at once"]
+            for effect, grant in due:
+                grant.finish(*effect.outcome(Ending()))
 
-    def _given_up(self, call: DecidedCall, denial: DecidedCall) -> DecidedCall:
+    def _given_up(self, call: DecidedCall | None, denial: Decision) -> DecidedCall:
         with suppress(OutcomeError):
-            for _, found in call.open:
-                self._end(found, None, "a later request of the same tool call was denied")
-        return denial
+            for _, grant in call.grants if call else ():
+                grant.finish(error=denials.later_denied(_OPERATION))
+        return DecidedCall(denial)
 
-    def _typed(self, effect: Effect, arguments: Any) -> tuple[Entity, Any] | None:
+    def _declared(self, action: Entity) -> RecordOf:
+        return self.service.point.schema.actions[action].context
+
+    def _own_action(self, effect: Effect, arguments: Any) -> tuple[Entity | None, Any]:
+        """The tool's own action, if it has one, and the arguments as that action's input."""
         if effect.action not in ("mcp:call", "tool:call") or "tool" not in effect.input:
-            return None
-        toolbox, server = self.toolbox, effect.input.get("server")
+            return None, None
+        toolbox, server = self.service.toolbox, effect.input.get("server")
         toolbox.log()
         action = toolbox.action(server, effect.input["tool"])
         if fault := toolbox.fault(server, action):
             raise NotUnderstood(fault)
         if action is None:
-            return None
-        expected = self._point.schema.actions[action].context.attributes.get("input", RecordOf())
+            return None, None
+        expected = self._declared(action).attributes.get("input", RecordOf())
         given = arguments if isinstance(arguments, dict) else {}
         return action, fitted(given, expected, action in toolbox.staging.pinned, is_result=False)
 
-    def _end(self, found: Open, output: dict[str, Any] | None, error: str | None) -> None:
-        self._point.end(found, Outcome("", output, error), self._point.stamp())
-
     def end(self, call: DecidedCall, ending: Ending) -> None:
         """Raises `OutcomeError`, and then the result must be kept from the agent."""
-        opened, typed, call.open, call.typed = call.open, call.typed, [], None
-        for effect, found in opened:
-            self._end(found, *effect.outcome(ending))
-        if typed:
-            declared = type_at(self._point.schema.actions[typed.event.action].context, ("output",)) or RecordOf()
+        grants, own_action, call.grants, call.own_action = call.grants, call.own_action, [], None
+        for effect, grant in grants:
+            grant.finish(*effect.outcome(ending))
+        if own_action:
+            action, grant = own_action
+            declared = type_at(self._declared(action), ("output",)) or RecordOf()
             result = {"reply": ending.reply, "text": ending.text, "structured": ending.structured}
             try:
-                output = self.logged(fitted(result, declared, is_pinned=True, is_result=True), "output")
+                output = fitted(result, declared, is_pinned=True, is_result=True)
             except RecursionError:
                 raise OutcomeError("the result is nested too deeply", 400) from None
-            self._end(typed, cast(dict[str, Any], output), None)
+            grant.finish(cast(dict[str, Any], output))
 
     def decide(
         self,
@@ -203,7 +195,7 @@ class Calls:
         if isinstance(effects, NotUnderstood):
             return self.refuse(plain_call(call), call.session, channel, UNCLEAR_GATE, str(effects))
         if call.input_schema is not None and effects[0].action == "tool:call":
-            self.toolbox.declare(None, {call.tool: declaration(call.input_schema, call.output_schema)})
+            self.service.toolbox.declare(None, {call.tool: declaration(call.input_schema, call.output_schema)})
         begun = yield from self.begin(effects, call.arguments, call.session, channel)
         if begun.decision:
             key = owner, id_ or begun.decision.request_id
@@ -220,7 +212,7 @@ class Calls:
 
     def report(self, owner: str, id_: str, ending: Ending) -> None:
         if not self.is_open(owner, id_):
-            name = shorten(self.mask(id_), 80)
+            name = shorten(self.service.masker.known(id_), 80)
             raise OutcomeError(f"there is no tool call `{name}` that was allowed and has not ended", 404)
         self._weight -= (call := self._waiting.pop((owner, id_))).weight
         self.end(call, ending)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ingest.event import HELD, OBSERVED
+from ingest.event import HELD, OBSERVED, Cause
 from ingest.text import printable, shorten
 from rules.monitor import Decision
 from rules.program import Rule
@@ -33,9 +33,9 @@ def tail(decision: Decision, rules: Sequence[Rule]) -> str:
     if decision.cause == HELD:
         asks = any(rules[index].mode == "ask" for index in decision.rules)
         return named(decision, rules) + (_ASKS if asks else " It waits for that to lapse.")
-    if decision.cause == "no_match":
+    if decision.cause == Cause.NO_MATCH:
         return " [default-deny]: No permit policy matched this request."
-    if decision.cause != "forbidden":
+    if decision.cause != Cause.FORBIDDEN:
         return unevaluated("; ".join(decision.errors))
     return named(decision, rules)
 
@@ -50,7 +50,13 @@ def notice(reason: str, request_id: str) -> str:
 
 
 def suspension(session: str | None, by: str, note: str) -> str:
-    return f"{by} has suspended {'all sessions' if session is None else 'this session'}" + f": {note}" * bool(note)
+    text = f"{by} has suspended {'all sessions' if session is None else 'this session'}"
+    return f"{text}: {note}" if note else text
+
+
+def later_denied(operation: str) -> str:
+    """The error that ends a request which was allowed in vain."""
+    return f"a later request of the same {operation} was denied"
 
 
 def after_wait(held: str, why: str) -> str:

@@ -16,10 +16,10 @@ from compiler import Sources
 from compiler.diagnostics import Source
 from enforcer.base.types import ArgumentError, Decision, OutcomeError, PolicyError
 from enforcer.decision.calls import Calls
-from enforcer.decision.holds import TICK_SECONDS, Holds, Waiting, begin
-from enforcer.decision.point import DecisionPoint, Held
+from enforcer.decision.holds import TICK_SECONDS, Waiting, begin
+from enforcer.decision.point import DecisionPoint
 from enforcer.decision.policy import load, read_packs, read_source
-from enforcer.decision.toolbox import Toolbox
+from enforcer.decision.service import DecisionService
 from ingest.errors import InputError, StateError
 from ingest.event import SECOND
 from ingest.links import RecentLinks
@@ -95,14 +95,13 @@ class Engine:
             raise PolicyError([f"error: {error}"]) from None
         self.warnings: tuple[str, ...] = loaded.warnings
         """What `enforcer check` would warn of."""
-        self._point = DecisionPoint(loaded.monitor, None, -(2**63), _REMEMBERED_REQUESTS)
-        self._holds = Holds(self._point, has_people=False)
-        self._calls = Calls(self._holds, Toolbox(self._point, loaded.compiled.staging, _LOGGER.warning))
-        self._policy, self._lock = loaded, threading.Lock()
+        point = DecisionPoint(loaded.monitor, ledger=None, last_time=-(2**63), remember=_REMEMBERED_REQUESTS)
+        self._service = DecisionService(loaded, point, warn=_LOGGER.warning, has_approvers=False)
+        self._calls, self._lock = Calls(self._service), threading.Lock()
 
     @cached_property
     def _links(self) -> RecentLinks:
-        return RecentLinks(self._policy.watches)
+        return RecentLinks(self._service.policy.watches)
 
     def decide(
         self,
@@ -129,11 +128,8 @@ class Engine:
             except msgspec.ValidationError as error:
                 return Decision("deny", "", (), f"denied because the request is not valid: {error}")
         with self._lock:
-            decision = self._point.decide(request, None if time is None else self._advance_to(time))
-            if not isinstance(decision, Held):
-                return decision
-            begun = begin(self._holds.wait(request, decision)) if time is None else Decision(*decision)
-        return self._waited(begun)
+            begun = self._service.decide(request, b"", None if time is None else self._advance_to(time))
+        return begun if isinstance(begun, Decision) else self._waited(begun)
 
     def _waited(self, begun: Decision | Waiting[Decision]) -> Decision:
         if not isinstance(begun, Waiting):
@@ -141,7 +137,7 @@ class Engine:
         try:
             while not futures.wait([begun], TICK_SECONDS).done:
                 with self._lock:
-                    self._holds.tick()
+                    self._service.holds.tick()
             return begun.result()
         finally:
             with self._lock:
@@ -161,7 +157,7 @@ class Engine:
         except msgspec.ValidationError as problem:
             raise OutcomeError(f"the outcome is not valid: {problem}", 400) from None
         with self._lock:
-            self._point.outcome(outcome, self._point.stamp() if time is None else self._advance_to(time))
+            self._service.report(outcome, at=None if time is None else self._advance_to(time))
 
     def decide_tool(
         self,
@@ -208,9 +204,7 @@ class Engine:
             raise ArgumentError(f"`time` should be a number of seconds, not {time}")
         whole, fraction = divmod(time, 1)
         now = int(whole) * SECOND + min(int(fraction * SECOND), SECOND - 1)
-        if now < self._point.time:
-            raise ArgumentError(
-                f"`time` cannot go back: {time} is before the last event, at {self._point.time / SECOND}"
-            )
-        self._point.time = now
+        if now < (point := self._service.point).time:
+            raise ArgumentError(f"`time` cannot go back: {time} is before the last event, at {point.time / SECOND}")
+        point.advance_to(now)
         return now

@@ -34,7 +34,7 @@ async def awaited(begun: T | Waiting[T]) -> T:
 
 async def keep_time(holds: Holds, failed: Callable[[Exception], object]) -> None:
     arrived = asyncio.Event()
-    holds.arrived = arrived.set
+    holds.on_arrival(arrived.set)
     while await arrived.wait():
         while holds.waiting:
             await asyncio.sleep(TICK_SECONDS)

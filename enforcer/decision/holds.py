@@ -16,8 +16,9 @@ from typing import TypeAlias, TypeVar, cast
 from msgspec import Struct
 
 from enforcer.base.types import Decision
+from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
 from enforcer.decision.point import DecisionPoint, Held, Lease
-from ingest.event import HELD, SECOND, Retry
+from ingest.event import HELD, SECOND, Cause, Retry
 from ingest.requests import DEFAULT_SESSION, Request
 from ingest.times import duration_text
 from ingest.vocabulary import ACTION_TYPE, target
@@ -26,7 +27,6 @@ from rules.program import Rule
 
 T = TypeVar("T")
 
-DECLINED, EXPIRED, WITHDRAWN = "declined", "expired", "withdrawn"
 TICK_SECONDS = 0.1
 MAX_HELD, MAX_HELD_OF_A_SESSION, MAX_HELD_BYTES = 10_000, 1000, 64 << 20
 
@@ -47,10 +47,11 @@ class Hold(Struct, eq=False):
     approved_rules: frozenset[str] = frozenset()
     approver: str | None = None
     rules: Sequence[Rule] = ()
-    """Those that it waits on just now, all of one manner. A person comes before a delay."""
+    """Those that it waits on just now, all of one mode. A person comes before a delay."""
     stale: list[str] = []
     """The ids that it had before `latest`'s."""
     deadlines: dict[str | None, float] = {}
+    state: State = State.HELD
     then: Callable[[Decision], None] = lambda _: None
 
     @property
@@ -78,7 +79,7 @@ Resumable: TypeAlias = Generator[Hold, Decision, T]
 
 
 class Waiting(Future[T]):
-    """Resumable that are held. To cancel this is to withdraw their request."""
+    """Work that is held. To cancel this is to withdraw its request."""
 
     def __init__(self, steps: Resumable[T], hold: Hold) -> None:
         super().__init__()
@@ -108,16 +109,6 @@ def _subject(request: Request) -> tuple[str, str]:
     return request.action, target(ACTION_TYPE, request.action, request.input)
 
 
-def _approval_of_its_link(request: Request, earlier: Earlier | None) -> Retry | None:
-    """A request under a link's name and the next under the file's own are one deed, so one yes covers both."""
-    if not earlier or not (approval := earlier[-1][1].approval):
-        return None
-    before, inputs = earlier[-1][0], request.input or {}
-    file = (before.input or {}).get("real_path")
-    is_same = file and before.action == request.action and file == inputs.get("real_path", inputs.get("path"))
-    return approval if is_same else None
-
-
 def _tally(counter: Counter[T], key: T, change: int) -> None:
     counter[key] += change
     if not counter[key]:
@@ -125,34 +116,20 @@ def _tally(counter: Counter[T], key: T, change: int) -> None:
 
 
 class Holds:
-    def __init__(self, point: DecisionPoint, has_people: bool) -> None:
+    def __init__(self, point: DecisionPoint, has_approvers: bool) -> None:
         """While any is `waiting`, the owner calls `tick` every `TICK_SECONDS`."""
-        self.point, self._has_people = point, has_people
+        self.point, self._has_approvers = point, has_approvers
         self.waiting: dict[str, Hold] = {}
         """By id, in the order of their arrival."""
-        self.arrived: Callable[[], None] = lambda: None
+        self.is_delaying = False
+        """Whether a request may be waiting for a rule to lapse. A new one then needs `time_for`."""
+        self._wake: Callable[[], None] = lambda: None
         self._sessions, self._subjects = Counter[str](), Counter[tuple[str, str]]()
         self._weight = self._probed = 0
         self._is_busy, self._closed = False, ""
 
-    def decide(
-        self,
-        request: Request,
-        admitted: bool,
-        earlier: list[tuple[Request, Lease]] | None,
-        detail: str = "",
-        waited: list[tuple[Request, Lease]] | None = None,
-    ) -> Resumable[Decision]:
-        """`earlier` gains this request, to be reviewed if a later one has to wait. So does `waited`, if it waits."""
-        lease = Lease(None) if earlier is not None and self.point.may_hold else None
-        decision = self.point.decide(request, None, None, admitted, lease, _approval_of_its_link(request, earlier))
-        if isinstance(decision, Held):
-            if waited is not None:
-                waited.append((request, lease := lease or Lease(None)))
-            decision = yield from self.wait(request, decision, lease, [*(earlier or ())], detail)
-        if lease and earlier is not None:
-            earlier.append((request, lease))
-        return decision
+    def on_arrival(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
 
     def wait(
         self, request: Request, held: Held, lease: Lease | None = None, earlier: Earlier = (), detail: str = ""
@@ -162,19 +139,21 @@ class Holds:
         self._schedule(hold)
         is_full = len(self.waiting) >= MAX_HELD or self._sessions[hold.session] >= MAX_HELD_OF_A_SESSION
         if self._closed or is_full or self._weight + size > MAX_HELD_BYTES:
-            return self._refusal(hold, WITHDRAWN, self._closed or "Too many requests are waiting already")
-        if hold.asks and not self._has_people:
-            return self._refusal(hold, WITHDRAWN, "It needs a person's yes, and only `enforcer serve` can ask for one")
+            return self._refusal(hold, Cause.WITHDRAWN, self._closed or "Too many requests are waiting already")
+        if hold.asks and not self._has_approvers:
+            return self._refusal(
+                hold, Cause.WITHDRAWN, "It needs a person's yes, and only `enforcer serve` can ask for one"
+            )
         self.waiting[hold.id] = hold
         self._count(hold, 1)
-        self.arrived()
+        self._wake()
         return (yield hold)
 
     def _count(self, hold: Hold, change: int) -> None:
         self._weight += change * hold.weight
         _tally(self._sessions, hold.session, change)
         _tally(self._subjects, _subject(hold.request), change)
-        self.point.ahead = self._ahead if self.waiting and self.point.may_delay else None
+        self.is_delaying = bool(self.waiting) and self.point.may_delay
 
     def _schedule(self, hold: Hold) -> None:
         rules = [self.point.rules[index] for index in hold.latest.decision.rules]
@@ -182,10 +161,14 @@ class Holds:
         mode, deadline = hold.rules[0].mode, time.monotonic() + hold.timeout
         hold.deadlines[mode] = min(deadline, hold.deadlines.get(mode, deadline))
 
-    def _refusal(self, hold: Hold, cause: str, why: str) -> Decision:
+    def _refusal(self, hold: Hold, cause: Cause, why: str) -> Decision:
         return self.point.refuse_held(hold.request, hold.latest, cause, why, Retry(hold.id, approver=hold.approver))
 
-    def _end(self, hold: Hold, decision: Decision) -> Decision:
+    def _give_up(self, hold: Hold, cause: Cause, why: str) -> Decision:
+        return self._end(hold, Trigger.GIVE_UP, self._refusal(hold, cause, why))
+
+    def _end(self, hold: Hold, trigger: Trigger, decision: Decision) -> Decision:
+        hold.state = TRANSITIONS[hold.state][trigger]
         del self.waiting[hold.id]
         self._count(hold, -1)
         hold.then(decision)
@@ -195,32 +178,33 @@ class Holds:
         point = self.point
         for request, lease in hold.earlier:
             if (denial := point.review(request, lease)) is not None:
-                return self._end(hold, self._refusal(hold, WITHDRAWN, f"While it waited, {denial.reason}"))
+                return self._give_up(hold, Cause.WITHDRAWN, f"While it waited, {denial.reason}")
         retry, admitted = Retry(hold.id, hold.approved_rules, hold.approver), hold.latest.decision.admitted
-        decision = point.decide(hold.request, point.stamp(), None, admitted, hold.lease, retry)
+        decision = point.decide(hold.request, admitted=admitted, lease=hold.lease, retry=retry)
         if not isinstance(decision, Held):
-            return self._end(hold, decision)
+            return self._end(hold, Trigger.RELEASE, decision)
+        hold.state = TRANSITIONS[hold.state][Trigger.HOLD]
         hold.stale.append(hold.latest.request_id)
         hold.latest = decision
         self._schedule(hold)
-        if hold.asks and not self._has_people:
-            return self._end(hold, self._refusal(hold, WITHDRAWN, "It now needs a person's yes"))
+        if hold.asks and not self._has_approvers:
+            return self._give_up(hold, Cause.WITHDRAWN, "It now needs a person's yes")
         return decision
 
     def approve(self, hold: Hold, approver: str) -> Decision:
-        """It lifts the rules that the approver was shown, and no other."""
+        """It approves the rules that the approver was shown, and no other."""
         hold.approved_rules, hold.approver = hold.approved_rules | {rule.id for rule in hold.rules}, approver
         del hold.deadlines["ask"]
         return self._release(hold)
 
     def decline(self, hold: Hold, approver: str, note: str) -> Decision:
         hold.approver = approver
-        return self._end(hold, self._refusal(hold, DECLINED, f"{approver} said no" + f": {note}" * bool(note)))
+        return self._give_up(hold, Cause.DECLINED, f"{approver} said no: {note}" if note else f"{approver} said no")
 
-    def withdraw(self, holds: Iterable[Hold], why: str, cause: str = WITHDRAWN) -> None:
+    def withdraw(self, holds: Iterable[Hold], why: str, cause: Cause = Cause.WITHDRAWN) -> None:
         for hold in [*holds]:
-            if self.waiting.get(hold.id) is hold:
-                self._end(hold, self._refusal(hold, cause, why))
+            if Trigger.GIVE_UP in TRANSITIONS[hold.state]:
+                self._give_up(hold, cause, why)
 
     def close(self, why: str) -> bool:
         """Returns whether any was waiting."""
@@ -238,7 +222,7 @@ class Holds:
                     self._release(hold)
         finally:
             self._is_busy = False
-        self.point.ahead = self._ahead if self.waiting and self.point.may_delay else None
+        self.is_delaying = bool(self.waiting) and self.point.may_delay
 
     def _still_holds(self, decision: monitor.Decision | None, hold: Hold) -> bool:
         if decision is None or decision is hold.latest.decision:
@@ -246,7 +230,7 @@ class Holds:
         return decision.cause == HELD and all(self.point.rules[index].mode == "delay" for index in decision.rules)
 
     def _release_lapsed(self) -> None:
-        if self._is_busy or not self.point.ahead:
+        if self._is_busy or not self.is_delaying:
             return
         self._is_busy, now = True, self.point.stamp()
         try:
@@ -257,7 +241,7 @@ class Holds:
             # The second at the start, since a window may have lapsed for those that were probed early.
             self._is_busy, self._probed = False, self.point.time if now // SECOND == self.point.time // SECOND else now
 
-    def _ahead(self, request: Request) -> int:
+    def time_for(self, request: Request) -> int:
         """The time for a new request, once it can take no turn from one that is delayed."""
         point = self.point
         if point.time != self._probed and _subject(request) in self._subjects:
@@ -274,4 +258,4 @@ class Holds:
         for hold in [hold for hold in self.waiting.values() if hold.deadline <= now]:
             limit = duration_text(hold.timeout)
             why = f"Nobody approved it within {limit}" if hold.asks else f"It had not lapsed after {limit}"
-            self.withdraw([hold], why, EXPIRED)
+            self.withdraw([hold], why, Cause.EXPIRED)

@@ -1,7 +1,10 @@
-"""Masks secrets of a well-known form before a request is decided, so that rules see what is logged.
+"""Masks secrets before a request is decided, so that rules see what is logged.
 
-An agent can give anything the form of a secret, and an ordinary name may have it by chance. So a mask takes away
-nothing that the policy tests:
+A secret is found in one of two ways. It is *known*: one of `serve`'s tokens, or a value that the gateway or the
+telemetry was given. Those are always masked. Or it has a well-known *form*, which `ingest.secrets` recognises.
+
+An agent can give anything the form of a secret, and an ordinary name may have it by chance. So the mask of a form
+takes away nothing that the policy tests:
 
 - Text that the policy spells stays where it is, so each `like` and `==` that held still holds. It is no secret, since
   the policy is logged too.
@@ -13,14 +16,95 @@ nothing that the policy tests:
 import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from compiler import tree
-from ingest.secrets import MASK, well_known
+from ingest.log.row import json_text
+from ingest.requests import Outcome, Request
+from ingest.secrets import MASK, may_hold_well_known, well_known
+from ingest.text import unescape
 from ingest.values import Entity
 
+MIN_SECRET_CHARS = 16
+"""A shorter known secret is not masked. It could be an ordinary word, and that would change what rules are asked."""
+
+Message = TypeVar("Message", bound=msgspec.Struct)
+
+_NAMING_FIELDS = ("sessionId", "uid", "parents")
 _COMPARING = ("==", "!=", "contains", "containsAll", "containsAny")
 _HASH_BYTES = 12
+_encode = msgspec.json.Encoder().encode
+
+
+class Masker:
+    """With no known secrets, and until `mask_forms`, it masks nothing. That is how an `Engine` has it."""
+
+    def __init__(self, known: Sequence[str] = ()) -> None:
+        self._known = [secret for secret in known if len(secret) >= MIN_SECRET_CHARS]
+        self._known_in_json = [json_text(secret)[1:-1].encode() for secret in self._known]
+        self._forms: FormMasker | None = None
+        self.is_on = bool(self._known)
+
+    def mask_forms(self, rules: Sequence[tree.Rule]) -> None:
+        """From now on, mask secrets of a well-known form too, as far as these rules let it be done."""
+        self._forms, self.is_on = FormMasker(rules), True
+
+    def may_be_in(self, source: bytes) -> bool:
+        """A quick test of some JSON. If it fails, there is nothing in it to mask."""
+        return may_hold_well_known(source) or (bool(self._known) and self._may_hold_known(source))
+
+    def _may_hold_known(self, source: bytes) -> bool:
+        """An escape, JSON's or Cedar's, could hide one."""
+        return b"\\" in source or any(map(source.__contains__, self._known_in_json))
+
+    def logged(self, data: Any, *place: str) -> Any:
+        """Some JSON as rules and the log get it. `place` is its path in an event, such as `input`."""
+        if data is None or not self.is_on or (isinstance(data, dict) and self._is_clean(data)):
+            return data
+        return self._forms.masked(self.known(data), *place) if self._forms else self.known(data)
+
+    def _is_clean(self, record: dict[str, Any]) -> bool:
+        """To scan a record as JSON is several times quicker than to walk it."""
+        try:
+            return not self.may_be_in(_encode(record))
+        except UnicodeEncodeError:  # A lone surrogate, as in a file's name.
+            return False
+
+    def known(self, data: Any) -> Any:
+        """Some JSON with only the known secrets masked. It is for names, and for a tool call that is not yet mapped."""
+        if not self._known:
+            return data
+        if isinstance(data, dict):
+            return {self._text(name): self.known(item) for name, item in data.items()}
+        if isinstance(data, list):
+            return [self.known(item) for item in data]
+        return self._text(data) if isinstance(data, str) else data
+
+    def _text(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+            if "\\" in text and secret in unescape(text):
+                return MASK
+        return text
+
+    def message(self, message: Message, source: bytes = b"") -> Message:
+        """A message of the API, masked. `source` is the JSON that it was decoded from, if it was.
+
+        Names of sessions and entities keep their form. So does a tool call, which is masked once it has been mapped.
+        """
+        if source and not self.may_be_in(source):
+            return message
+        message = type(message)(*map(self.known, msgspec.structs.astuple(message)))
+        if not (forms := self._forms):
+            return message
+        if isinstance(message, Outcome):
+            message.output, message.error = forms.masked(message.output, "output"), forms.masked(message.error)
+        elif isinstance(message, Request):
+            message.input, message.context = forms.masked(message.input, "input"), forms.record(message.context)
+            message.entities = message.entities and [*map(forms.record, message.entities)]
+        return message
 
 
 def _fields(node: tree.Node) -> Iterator[str]:
@@ -79,6 +163,8 @@ def _hidden(text: str, secrets: list[tuple[int, int]], pieces: set[str]) -> Iter
 
 
 class FormMasker:
+    """The part of `Masker` that depends on the policy."""
+
     def __init__(self, rules: Sequence[tree.Rule]) -> None:
         self._rules = rules
 
@@ -93,6 +179,12 @@ class FormMasker:
         if isinstance(data, dict):
             return {self._key(name): self.masked(item, *place, name) for name, item in data.items()}
         return [self.masked(item, *place) for item in data] if isinstance(data, list) else data
+
+    def record(self, record: Any) -> Any:
+        """A request's context, or one of its entities."""
+        if not isinstance(record, dict):
+            return record
+        return {name: item if name in _NAMING_FIELDS else self.masked(item, name) for name, item in record.items()}
 
     def _key(self, name: str) -> str:
         """It always gets a hash, so that two keys do not become one."""

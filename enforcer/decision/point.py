@@ -5,17 +5,19 @@ a budget exact.
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from msgspec import Struct, structs
 
 from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials
-from enforcer.decision.recent import DENIED, ENDED, Recent
+from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
+from enforcer.decision.recent import Open, Recent
 from ingest.conform import Mismatch
 from ingest.errors import InputError, StateError
-from ingest.event import HELD, SECOND, Event, Retry, Verdict
+from ingest.event import HELD, SECOND, Cause, Event, Retry, Verdict
 from ingest.log.row import Row, notes_of, to_row
 from ingest.plain import MAX_PROBLEMS
 from ingest.requests import DEFAULT_SESSION, EventBuilder, Outcome, Request, refitted
@@ -26,17 +28,13 @@ from ingest.vocabulary import target
 from rules import monitor
 from rules.later import Later
 
-UNKNOWN_ACTION_TYPE, SUSPENDED = "?", "suspended"
+UNKNOWN_ACTION_TYPE = "?"
 
 _MAX_REMEMBERED = 10_000
 _new = tuple.__new__
-
-
-class Open(Struct, weakref=True):
-    """An allowed request that has no outcome yet."""
-
-    event: Event
-    channel: str
+# To look a member up takes as long as a call, so the paths of every request use these.
+_REPORT, _TAKE = Trigger.REPORT, Trigger.TAKE
+_DENIED, _HELD = TRANSITIONS[State.NEW][Trigger.DENY], TRANSITIONS[State.NEW][Trigger.HOLD]
 
 
 class Ledger(Protocol):
@@ -59,7 +57,7 @@ class Ledger(Protocol):
         """`row` is the event's, if it has been made already. Returns how many bytes it holds."""
 
     def refused(
-        self, request: Request, action: Entity, now: int, cause: str, answer: Decision, notes: Record
+        self, request: Request, action: Entity, now: int, cause: Cause, answer: Decision, notes: Record
     ) -> None: ...
 
     def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
@@ -90,17 +88,11 @@ class DecisionPoint:
     def __init__(self, decider: monitor.Monitor, ledger: Ledger | None, last_time: int, remember: int) -> None:
         """The last `remember` requests can be given an outcome with no help; fewer, if their inputs are large."""
         self._ledger = ledger
-        self._recent = Recent[Open](remember)
+        self._recent = Recent(remember)
         self._count = 0
         self.time = last_time
-        self.tap: list[tuple[Event, Verdict | None]] | None = None
-        """While this is a list, every event that rules can see is appended to it."""
-        self.suspended: dict[str | None, str] = {}
-        """What to tell each session that is suspended. None stands for all."""
-        self.on_suspension: list[Callable[[], None]] = []
-        """Each ends what it has open for the sessions that are suspended."""
-        self.ahead: Callable[[Request], int] | None = None
-        """If this is set, it stamps each new request, and may first have older ones decided."""
+        self._tap: list[tuple[Event, Verdict | None]] | None = None
+        self._suspended: dict[str | None, str] = {}
         self.install(decider)
 
     def install(self, decider: monitor.Monitor) -> None:
@@ -132,6 +124,19 @@ class DecisionPoint:
         now = time.time_ns()
         self.time = now if now > self.time else self.time + 1
         return self.time
+
+    def advance_to(self, now: int) -> None:
+        """For a caller that keeps its own clock."""
+        self.time = max(self.time, now)
+
+    @contextmanager
+    def tapped(self) -> Iterator[list[tuple[Event, Verdict | None]]]:
+        """Within this, every event that rules can see is appended to the list, which the caller may empty."""
+        self._tap = []
+        try:
+            yield self._tap
+        finally:
+            self._tap = None
 
     def clock_has_moved_on(self) -> bool:
         """Whether it is a later second than at the last stamp, so that a window may have lapsed."""
@@ -176,9 +181,9 @@ class DecisionPoint:
     ) -> Decision:
         """A request that is `admitted` needs no `permit`. `lease` is filled in, for asking about it again."""
         if now is None:
-            now = self.ahead(request) if self.ahead else self.stamp()
+            now = self.stamp()
         self._count += 1
-        if self.suspended and (refusal := self._if_suspended(request, now, retry)) is not None:
+        if self._suspended and (refusal := self._if_suspended(request, now, retry)) is not None:
             return refusal
         event = (
             draft[0]
@@ -186,7 +191,7 @@ class DecisionPoint:
             else self._typed(request, now, self._ledger.request_id() if self._ledger else str(self._count))
         )
         if isinstance(event, str):
-            return self.refuse(request, now, "invalid_request", f"The request is not valid: {event}", None, retry)
+            return self.refuse(request, now, Cause.INVALID_REQUEST, f"The request is not valid: {event}", retry=retry)
         try:
             if self.fault:
                 raise RuntimeError(self.fault)
@@ -201,7 +206,7 @@ class DecisionPoint:
                 if lease.related_actions != () and decision.verdict == "allow":
                     lease.settled = self.later.settled(event, lease.related_actions or [event.action])
         except Exception as error:
-            return self.refuse(request, now, "enforcement", f"The engine failed: {error!r}", None, retry)
+            return self.refuse(request, now, Cause.ENFORCEMENT, f"The engine failed: {error!r}", retry=retry)
         rules, ending = self._wordings.get(decision) or self._wording(decision)
         verdict, request_id = decision.verdict, event.request_id or ""
         answer = (
@@ -215,7 +220,10 @@ class DecisionPoint:
             except StateError as error:
                 return _unrecorded(request, error)
         self._commit(event, verdict)
-        self._recent.add(request_id, DENIED if verdict == "deny" else Open(event, request.channel), size)
+        if verdict == "allow":
+            self._recent.add(request_id, Open(event, request.channel), size)
+        else:
+            self._recent.add(request_id, _HELD if decision.cause == HELD else _DENIED, size)
         return answer
 
     def _worded(self, event: Event, decision: monitor.Decision, rules: tuple[str, ...], ending: str) -> Decision:
@@ -227,33 +235,46 @@ class DecisionPoint:
         held.event, held.decision, held.ending = event, decision, denials.named(decision, self.rules)
         return held
 
+    @property
+    def suspended(self) -> Mapping[str | None, str]:
+        """What to tell each session that is suspended. None stands for all."""
+        return self._suspended
+
+    def suspend(self, session: str | None, why: str) -> None:
+        self._suspended[session] = why
+
+    def resume(self, session: str | None) -> None:
+        """With None, every suspension ends."""
+        for ended in [*self._suspended] if session is None else [session]:
+            del self._suspended[ended]
+
     def suspension(self, session: str | None) -> str | None:
-        return self.suspended.get(DEFAULT_SESSION if session is None else session) or self.suspended.get(None)
+        return self._suspended.get(DEFAULT_SESSION if session is None else session) or self._suspended.get(None)
 
     def _if_suspended(self, request: Request, now: int, retry: Retry | None = None) -> Decision | None:
         why = self.suspension(request.session)
-        return self.refuse(request, now, SUSPENDED, why, denials.SUSPENSION, retry) if why else None
+        return self.refuse(request, now, Cause.SUSPENDED, why, denials.SUSPENSION, retry) if why else None
 
     def probe(self, held: Held) -> monitor.Decision | None:
-        """What it would get now, unless that cannot be said. Nothing is recorded."""
+        """The verdict that a held request would get now, or None if the engine has failed. Nothing is recorded."""
         try:
             return None if self.fault else self.later.again(held.event, held.decision, self.time)
         except Exception:
             return None
 
-    def refuse_held(self, request: Request, held: Held, cause: str, why: str, retry: Retry) -> Decision:
+    def refuse_held(self, request: Request, held: Held, cause: Cause, why: str, retry: Retry) -> Decision:
         notes = notes_of(held.decision.admitted, None, retry)
         return self._refuse(request, self.stamp(), cause, held.rules, denials.after_wait(held.ending, why), notes)
 
     def refuse(
-        self, request: Request, now: int, cause: str, why: str, gate: str | None = None, retry: Retry | None = None
+        self, request: Request, now: int, cause: Cause, why: str, gate: str | None = None, retry: Retry | None = None
     ) -> Decision:
         """Deny a request without asking the policy, perhaps at a named `gate`. It is recorded; rules never see it."""
         ending = denials.at_gate(gate, why) if gate else denials.unevaluated(why)
         return self._refuse(request, now, cause, (gate,) if gate else (), ending, notes_of(False, None, retry))
 
     def _refuse(
-        self, request: Request, now: int, cause: str, rules: tuple[str, ...], ending: str, notes: Record
+        self, request: Request, now: int, cause: Cause, rules: tuple[str, ...], ending: str, notes: Record
     ) -> Decision:
         try:
             action = self._builder.action(request.action)
@@ -267,7 +288,7 @@ class DecisionPoint:
                 self._ledger.refused(request, action, now, cause, answer, notes)
         except StateError as error:
             return _unrecorded(request, error)
-        self._recent.add(answer.request_id, DENIED)
+        self._recent.add(answer.request_id, _DENIED)
         return answer
 
     @property
@@ -277,14 +298,14 @@ class DecisionPoint:
 
     def seconds_until_allowed(self, denied: Lease) -> int | None:
         """To be asked straight after the denial."""
-        if denied.event and denied.decision and denied.decision.cause in ("forbidden", "no_match"):
+        if denied.event and denied.decision and denied.decision.cause in (Cause.FORBIDDEN, Cause.NO_MATCH):
             return self.later.seconds_until_changed(denied.event, denied.decision)
         return None
 
     def review(self, request: Request, lease: Lease) -> Decision | None:
         """A denial, if a request that was allowed would not be now. Rules never see this, so nothing counts twice."""
         assert lease.event and lease.decision
-        if self.suspended and (refusal := self._if_suspended(request, self.stamp())) is not None:
+        if self._suspended and (refusal := self._if_suspended(request, self.stamp())) is not None:
             return refusal
         is_same, was = lease.decider is self._monitor, lease.decision
         if is_same and not self.fault and not self.later.can_change(lease.event.action, lease.settled):
@@ -302,12 +323,12 @@ class DecisionPoint:
                     lease.event, lease.decision, lease.decider = event, decision, self._monitor
                     lease.settled = self.later.settled(event, lease.related_actions or [event.action])
         except Exception as error:
-            return self.refuse(request, event.time, "enforcement", f"The engine failed: {error!r}")
+            return self.refuse(request, event.time, Cause.ENFORCEMENT, f"The engine failed: {error!r}")
         if decision.verdict == "allow":
             return None
         rules, ending = self._wording(decision, remember=False)
         ending = denials.named(decision, self.rules) if decision.cause == HELD else ending
-        return self._refuse(request, event.time, "revoked", rules, ending, {})
+        return self._refuse(request, event.time, Cause.REVOKED, rules, ending, {})
 
     def knows(self, request_id: str) -> bool:
         return request_id in self._recent
@@ -315,17 +336,17 @@ class DecisionPoint:
     def recall_recorded(self, request: Event, channel: str, ended: bool) -> None:
         assert request.request_id and request.recorded
         denied = request.recorded.verdict == "deny"
-        self._recent.add(request.request_id, DENIED if denied else ENDED if ended else Open(request, channel))
+        self._recent.add(request.request_id, _DENIED if denied else State.ENDED if ended else Open(request, channel))
 
     def outcome(self, outcome: Outcome, now: int) -> list[str]:
         """Returns the outputs that are not in the schema. The action has happened, so they do not stop it counting."""
         undeclared = self.end(self._recent.open(outcome.request_id), outcome, now)
-        self._recent.close(outcome.request_id, ENDED)
+        self._recent.close(outcome.request_id, _REPORT)
         return undeclared
 
-    def take(self, request_id: str) -> Open:
+    def take(self, request_id: str) -> tuple[Open, State]:
         """The request that has just been allowed. From now on only the taker can `end` it."""
-        return self._recent.take(request_id)
+        return self._recent.close(request_id, _TAKE)
 
     def end(self, found: Open, outcome: Outcome, now: int) -> list[str]:
         problems: list[Mismatch] = []
@@ -344,8 +365,8 @@ class DecisionPoint:
         return list(undeclared)
 
     def _commit(self, event: Event, verdict: Verdict | None) -> None:
-        if self.tap is not None:
-            self.tap.append((event, verdict))
+        if self._tap is not None:
+            self._tap.append((event, verdict))
         try:
             self._monitor.commit(event, verdict)
         except BaseException as error:
@@ -364,7 +385,7 @@ class DecisionPoint:
 
 
 def _listed(problems: list[Mismatch]) -> str:
-    more = ["and more"] * (len(problems) > MAX_PROBLEMS)
+    more = ["and more"] if len(problems) > MAX_PROBLEMS else []
     return "; ".join([problem.message for problem in problems[:MAX_PROBLEMS]] + more)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from compiler.staging import Staging
+from enforcer.decision.masker import Masker
 from enforcer.decision.point import DecisionPoint
 from ingest.errors import StateError, near_miss
 from ingest.schema import Action
@@ -18,10 +19,8 @@ _LIKENESS = 0.88
 
 
 class Toolbox:
-    def __init__(
-        self, point: DecisionPoint, staging: Staging, say: Callable[[str], None], mask: Callable[[str], str] = str
-    ) -> None:
-        self._point, self._say, self._mask = point, say, mask
+    def __init__(self, point: DecisionPoint, staging: Staging, warn: Callable[[str], None], masker: Masker) -> None:
+        self._point, self._warn, self._masker = point, warn, masker
         self._declared: dict[str | None, dict[str, Action]] = {}
         """By server. A tool stays here once it has been listed."""
         self._owners: dict[str, str | None] = {}
@@ -63,11 +62,11 @@ class Toolbox:
         whose = "the framework's tools" if server is None else f"the tools of the MCP server `{server}`"
         if errors := self.staging.errors(space):
             faults[None] = f"The policy does not fit {whose}: line {errors[0].span.line}: {errors[0].message}"
-            self._say("\n".join([f"warning: {whose} cannot be called, for these:", *(e.render() for e in errors)]))
+            self._warn("\n".join([f"warning: {whose} cannot be called, for these:", *(e.render() for e in errors)]))
         # A rule may well forbid a tool that is not on offer. But it may have meant one that is nearly so named.
         names = {folded(name): name for name in self._declared[server]}
         for absent in self.staging.undeclared(space) if server else ():
-            self._say(f"warning: a rule names `{absent}`, which is not among {whose}")
+            self._warn(f"warning: a rule names `{absent}`, which is not among {whose}")
             if (close := near_miss(folded(absent), names, likeness=_LIKENESS)) is not None:
                 faults[names[close]] = f"A rule names the tool `{absent}`, which the server lacks; it may mean this one"
         return faults
@@ -75,7 +74,7 @@ class Toolbox:
     def log(self) -> None:
         """Raises `StateError` while a schema that is in force is not in the log."""
         if self._unlogged:
-            self._point.log_tools(self._mask(self._unlogged))
+            self._point.log_tools(self._masker.known(self._unlogged))
             self._unlogged = ""
 
     def action(self, server: str | None, tool: str) -> Entity | None:

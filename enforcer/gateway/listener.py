@@ -27,20 +27,19 @@ async def accept(gateway: Gateway, gate: Gate, listener: socket.socket, token: s
                 task.cancel()
 
     listener.setblocking(False)
-    gate.point.on_suspension.append(cut_suspended)
     try:
-        while await slots.acquire():
-            try:
-                stream = Stream((await loop.sock_accept(listener))[0])
-            except OSError:  # There may be no descriptor to spare just now.
-                slots.release()
-                await asyncio.sleep(0.1)
-            else:
-                task = asyncio.create_task((client := Connection(gateway, gate, stream, token)).serve())
-                clients[task] = stream, client
-                task.add_done_callback(gone)
+        with gate.service.on_suspension(cut_suspended):
+            while await slots.acquire():
+                try:
+                    stream = Stream((await loop.sock_accept(listener))[0])
+                except OSError:  # There may be no descriptor to spare just now.
+                    slots.release()
+                    await asyncio.sleep(0.1)
+                else:
+                    task = asyncio.create_task((client := Connection(gateway, gate, stream, token)).serve())
+                    clients[task] = stream, client
+                    task.add_done_callback(gone)
     finally:
-        gate.point.on_suspension.remove(cut_suspended)
         for task in clients:
             task.cancel()
         await asyncio.gather(*clients, return_exceptions=True)

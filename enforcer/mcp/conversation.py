@@ -59,8 +59,7 @@ class Conversation:
 
     @property
     def suspension(self) -> str | None:
-        point = self.peer.calls.holds.point
-        return point.suspension(self.peer.session) if point.suspended else None
+        return self.peer.calls.service.point.suspension(self.peer.session)
 
     def needs_list(self, message: Message) -> bool:
         return message.get("method") == CALL and self._catalog.tools is None
@@ -92,7 +91,11 @@ class Conversation:
 
     def _denial(self, effect: Effect, call: DecidedCall, id_: Id | None) -> Refused:
         peer, method, reason = self.peer, effect.input["method"], call.decision.reason
-        peer.denied(effect.action, peer.calls.logged(target(ACTION_TYPE, effect.action, effect.input)), call.decision)
+        peer.denied(
+            effect.action,
+            peer.calls.service.masker.logged(target(ACTION_TYPE, effect.action, effect.input)),
+            call.decision,
+        )
         if not peer.is_remote:
             return Refused(DENIED, f"{reason} ({method})", id_)
         if call.denied_by:
@@ -105,7 +108,7 @@ class Conversation:
             return f"the MCP tool catalog is not accepted: {self._why_unlisted}"
         if tool not in tools:
             return "the tool is not in the accepted MCP catalog"
-        if not (toolbox := self.peer.calls.toolbox).has(self.peer.name, tool, tools[tool]):
+        if not (toolbox := self.peer.calls.service.toolbox).has(self.peer.name, tool, tools[tool]):
             toolbox.declare(self.peer.name, {tool: tools[tool]})  # Another connection has listed other types.
         return None
 
@@ -122,7 +125,7 @@ class Conversation:
             return cast(T, end.value)
 
     def withdraw_all(self, why: str) -> None:
-        self.peer.calls.holds.withdraw(self._held.values(), why)
+        self.peer.calls.service.holds.withdraw(self._held.values(), why)
 
     def _decide(
         self, method: str, params: dict[str, Any], id_: Id | None, key: object = None, last: Sequence[Effect] = ()
@@ -286,7 +289,7 @@ class Conversation:
         try:
             following = self._catalog.add_page(waiting.id in self._own, waiting.cursor, result, size)
             if self._catalog.tools is not None and self._catalog.tools is not before:
-                self.peer.calls.toolbox.declare(self.peer.name, self._catalog.tools)
+                self.peer.calls.service.toolbox.declare(self.peer.name, self._catalog.tools)
         except (ValueError, RecursionError) as error:
             self._why_unlisted = str(error)
             raise Refused(FAILED, f"the tools of the MCP server `{self.peer.name}` are not taken: {error}") from None

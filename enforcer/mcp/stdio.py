@@ -19,12 +19,10 @@ from ingest.tools.loose_json import encode
 _TICK_SECONDS = 0.5
 _MAX_PARKED, _MAX_PARKED_BYTES = 1000, 64 << 20
 
-Synced = Callable[[], Awaitable[None]] | None
-
 
 class _Relay:
-    def __init__(self, conversation: Conversation, synced: Synced) -> None:
-        self._conversation, self._synced = conversation, synced
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._synced = conversation, conversation.peer.calls.service.synced
         self.from_client = LineReader(MAX_CLIENT_BYTES, self._client_said, partial(self._after_list, self._hang_up))
         self.from_server = LineReader(MAX_SERVER_BYTES, self._server_said, self._server_ended)
         self.client, self.server = LineWriter(MAX_CLIENT_BYTES), LineWriter(MAX_CLIENT_BYTES)
@@ -153,23 +151,22 @@ class _Relay:
 
     async def run(self) -> None:
         self._start(self._watch())
-        (listeners := self._conversation.peer.calls.holds.point.on_suspension).append(self._cut)
         try:
-            await self.client.closed.wait()
+            with self._conversation.peer.calls.service.on_suspension(self._cut):
+                await self.client.closed.wait()
         finally:
-            listeners.remove(self._cut)
             self._give_up("was cut off, since the broker has stopped")
             for task in self._tasks:
                 task.cancel()
 
 
-async def relay(conversation: Conversation, descriptors: Sequence[int], synced: Synced) -> None:
+async def relay(conversation: Conversation, descriptors: Sequence[int]) -> None:
     """Until the server ends. It closes `descriptors`: from and to the client, then from and to the server.
 
     uvloop closes a pipe's descriptor, perhaps a turn later, and then its file. So no file may own one: a second close
     could hit what has the number by then, and libuv aborts the process if a descriptor goes from under it.
     """
-    loop, work, ours = asyncio.get_running_loop(), _Relay(conversation, synced), dict(enumerate(descriptors))
+    loop, work, ours = asyncio.get_running_loop(), _Relay(conversation), dict(enumerate(descriptors))
     try:
         with ExitStack() as stack:
             for at, writer in ((1, work.client), (3, work.server)):

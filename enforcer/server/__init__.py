@@ -1,12 +1,12 @@
-"""`enforcer serve`: one decision point, on one event loop, for one state directory.
+"""`enforcer serve`: one decision service, on one event loop, for one state directory.
 
-- `main` starts and stops it, and loads the policy again on SIGHUP.
-- `service` answers requests and outcomes, for the two transports: `unix` and `http`. `depth` limits their JSON.
-- `ledger` records events in the journal. `durability` syncs the journal, and runs the process that drains it.
-- `runs` answers the attached sandboxes. `transient` is the `serve` that `run` starts.
-- `handovers` takes descriptors: for `gateways`, for the MCP broker, and for `inside`, where an agent raises tool calls.
-- `admin` carries out what operators and approvers ask.
-- `telemetry` exports decisions, and what the `collector` takes from an agent.
-- `tools` decides tool calls and hooks' payloads.
-- `secrets` holds the HTTP tokens, and keeps those and the gateway's secrets out of the log.
+It is reached in four ways:
+
+- The *agent API* answers requests, outcomes, tool calls and hooks, on a Unix socket and over HTTP.
+- The *admin API* is for operators and approvers. It has a socket and a token of its own, so an agent cannot approve.
+- A *run* attaches, and asks about what its sandbox does. With no `serve` there, it starts a *transient* one.
+- A *handover* gives `serve` descriptors to attend to: a listener in a sandbox's network, or an MCP server's pipes.
+
+The *ledger* appends each event to the *journal* before the answer is sent. The journal is then *synced* to the disk,
+and another process *drains* it into the log.
 """

@@ -11,11 +11,12 @@ import msgspec
 
 from enforcer.base.paths import ADMIN_SOCKET
 from enforcer.decision import denials
-from enforcer.decision.holds import Hold, Holds
-from enforcer.decision.point import SUSPENDED, Held
+from enforcer.decision.holds import Hold
+from enforcer.decision.point import Held
+from enforcer.decision.service import DecisionService
 from enforcer.ipc import admin_requests
+from enforcer.server.agent_api import AgentApi, Reply, failure
 from enforcer.server.runs import Runs
-from enforcer.server.service import Reply, Service, failure
 from enforcer.server.threads import in_thread
 from enforcer.server.unix_address import private_listener
 from ingest.errors import InputError, StateError
@@ -60,22 +61,26 @@ def _is_among(id_: str, *request_ids: str) -> bool:
 
 class AdminApi:
     def __init__(
-        self, service: Service, holds: Holds, runs: Runs, recorder: Recorder, exported: Callable[[], Awaitable[None]]
+        self,
+        service: DecisionService,
+        api: AgentApi,
+        runs: Runs,
+        recorder: Recorder,
+        exported: Callable[[], Awaitable[None]],
     ) -> None:
         """`exported` returns once the telemetry files have every record so far."""
-        self._service, self._holds, self._runs, self._recorder = service, holds, runs, recorder
-        self._exported, self._mask, self._pruning = exported, runs.masker.text, asyncio.Lock()
-        self._logged = service.tools.calls.logged
-        holds.point.suspended = {
-            session: denials.suspension(session, one.by, one.note) for session, one in recorder.suspensions.items()
-        }
+        self._service, self._holds, self._masker = service, service.holds, service.masker
+        self._api, self._runs, self._recorder = api, runs, recorder
+        self._exported, self._pruning = exported, asyncio.Lock()
+        for session, one in recorder.suspensions.items():
+            service.suspend(session, denials.suspension(session, one.by, one.note))
 
     async def receive(self, body: bytes, kind: object = admin_requests.AdminRequest) -> Reply:
         try:
             request = msgspec.json.decode(body, type=kind)
             require_unique_keys(body)
         except (ValueError, RecursionError) as error:
-            return failure(400, f"this is not valid: {decode_error(error, self._mask)}")
+            return failure(400, f"this is not valid: {decode_error(error, self._masker.known)}")
         try:
             result = (
                 await self._prune(request) if isinstance(request, admin_requests.Prune) else self._carry_out(request)
@@ -83,11 +88,11 @@ class AdminApi:
             await self._service.sync()
             return 200, msgspec.json.encode(result) + b"\n"
         except _Refused as refusal:
-            return failure(refusal.status, self._mask(str(refusal)))
+            return failure(refusal.status, self._masker.known(str(refusal)))
         except (InputError, StateError) as error:
             return failure(409 if isinstance(error, InputError) else 503, str(error))
         except Exception as error:
-            return self._service.broken(error)
+            return self._api.broken(error)
 
     def _carry_out(self, request: object) -> object:
         holds = self._holds
@@ -119,36 +124,36 @@ class AdminApi:
             raise _Refused(409, f"the request `{id_}` has been decided again, and now waits as {now}; look at that")
         if not (hold.asks or is_no):
             raise _Refused(409, f"the request `{id_}` waits for a rule to lapse, which no yes can lift")
-        approver, note = self._mask(request.approver.strip()), self._logged(request.note)
+        approver, note = self._masker.known(request.approver.strip()), self._masker.logged(request.note)
         about = {"approver": approver, "note": note, "rules": [rule.id for rule in hold.rules]}
-        self._service.note(controls.DECLINE if is_no else controls.APPROVE, hold.session, hold.id, about)
+        self._api.note(controls.DECLINE if is_no else controls.APPROVE, hold.session, hold.id, about)
         decision = holds.decline(hold, approver, note) if is_no else holds.approve(hold, approver)
         return admin_requests.Answered(decision.verdict, isinstance(decision, Held), decision.rules, decision.reason)
 
     def _suspend(self, request: admin_requests.Suspend) -> admin_requests.Done:
         """It takes effect even if it cannot be recorded."""
-        holds, point, by, note = self._holds, self._holds.point, self._mask(request.by), self._logged(request.note)
-        session = None if request.session is None else self._mask(request.session)
-        point.suspended[session] = why = denials.suspension(session, by, note)
+        by, note = self._masker.known(request.by), self._masker.logged(request.note)
+        session = None if request.session is None else self._masker.known(request.session)
+        why = denials.suspension(session, by, note)
         try:
-            self._service.note(controls.SUSPEND, session, session, {"by": by, "note": note})
+            self._api.note(controls.SUSPEND, session, session, {"by": by, "note": note})
             self._recorder.journal.sync()
         except StateError as error:
             raise StateError(f"it is suspended, but only until `serve` stops, since {error}") from None
         finally:
-            holds.withdraw((hold for hold in holds.waiting.values() if point.suspension(hold.session)), why, SUSPENDED)
-            for cut in [*point.on_suspension]:
-                cut()
+            self._service.suspend(session, why)
         return admin_requests.Done(why)
 
     def _resume(self, request: admin_requests.Resume) -> admin_requests.Done:
-        suspended, session = self._holds.point.suspended, request.session
-        controls.require_suspended(suspended, session)
-        self._service.note(
-            controls.RESUME, session, session, {"by": self._mask(request.by), "note": self._logged(request.note)}
+        point, session = self._service.point, request.session
+        controls.require_suspended(point.suspended, session)
+        self._api.note(
+            controls.RESUME,
+            session,
+            session,
+            {"by": self._masker.known(request.by), "note": self._masker.logged(request.note)},
         )
-        for ended in [*suspended] if session is None else [session]:
-            del suspended[ended]
+        point.resume(session)
         return admin_requests.Done("resumed")
 
     async def _prune(self, request: admin_requests.Prune) -> admin_requests.Done:
@@ -160,7 +165,7 @@ class AdminApi:
             cut = await in_thread(lambda: retention.planned(state, request.before, request.force))
             if cut.removed:
                 self._recorder.journal.end_file()
-                self._service.note(controls.PRUNE, None, None, msgspec.to_builtins(cut))
+                self._api.note(controls.PRUNE, None, None, msgspec.to_builtins(cut))
             await self._exported()
             protection = self._runs.gateways.egress.protection
             prune_tokens = protection.vault.prune if protection else tokens.prune

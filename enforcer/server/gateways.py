@@ -6,19 +6,19 @@ Most of its code, and its certificate authority, are loaded only when a client f
 import ipaddress
 import os
 import socket
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enforcer.config.routes import Egress
 from enforcer.decision.calls import Calls
+from enforcer.decision.masker import MIN_SECRET_CHARS
 from enforcer.gateway.credentials import Credentials
 from enforcer.gateway.gate import UNNAMED, Gate
 from enforcer.gateway.network import Network
 from enforcer.ipc.messages import Handover
 from enforcer.server.handovers import Denied
-from enforcer.server.secrets import MIN_SECRET_CHARS
 from enforcer.server.telemetry import Telemetry
 from ingest.errors import StateError
 from ingest.log.state import private_file
@@ -78,11 +78,10 @@ class Gateways:
         egress: EgressServices,
         state: Path,
         calls: Calls,
-        synced: Callable[[], Awaitable[None]] | None,
         say: Callable[[str], None],
     ) -> None:
         self.egress, self._state, self._say = egress, state, say
-        self._gate = partial(Gate, calls.holds.point, calls.holds, calls.logged, synced, calls)
+        self._gate = partial(Gate, calls.service, calls)
 
     @cached_property
     def gateway(self) -> "Gateway":

@@ -15,8 +15,8 @@ from enforcer.base.paths import APPROVER_TOKEN, APPROVER_TOKEN_VARIABLE, HELD_HE
 from enforcer.decision.event_loop import BEAT
 from enforcer.ipc import admin_requests
 from enforcer.server.admin import AdminApi
-from enforcer.server.secrets import Tokens
-from enforcer.server.service import MAX_BODY_BYTES, Decode, Reply, Service, failure
+from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi, Decode, Reply, failure
+from enforcer.server.http_tokens import Tokens
 from ingest.errors import StateError
 from ingest.requests import Outcome, Request
 from ingest.tools.call import ToolCall, ToolOutcome
@@ -97,7 +97,7 @@ class _Server(web.Server):
         super().connection_lost(handler, exc)
 
 
-async def listen(service: Service, admin: AdminApi, host: str, port: int, tokens: Tokens) -> web.ServerRunner:
+async def listen(api: AgentApi, admin: AdminApi, host: str, port: int, tokens: Tokens) -> web.ServerRunner:
     room = MemoryBudget(_ARRIVING_BYTES)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
@@ -107,7 +107,7 @@ async def listen(service: Service, admin: AdminApi, host: str, port: int, tokens
         if request.method.replace("HEAD", "GET") != method:
             return _response(failure(405, f"this route takes {method}"), {"Allow": method})
         if request.path == "/healthz":
-            return _response(service.health())
+            return _response(api.health())
         admin_request = _ADMIN_ROUTES.get(request.path)
         token, variable, file = (
             (tokens.approver, APPROVER_TOKEN_VARIABLE, APPROVER_TOKEN)
@@ -134,7 +134,7 @@ async def listen(service: Service, admin: AdminApi, host: str, port: int, tokens
             return _response(body)
         if admin_request:
             return _response(await admin.receive(body if method == "POST" else b"{}", admin_request))
-        answer = service.receive(body, *_BODIES[request.path])
+        answer = api.receive(body, *_BODIES[request.path])
         return _response(answer) if isinstance(answer, tuple) else await _when_ready(request, answer)
 
     # aiohttp logs a malformed request with a traceback and the offending header, which may be the token.

@@ -8,8 +8,8 @@ from typing import cast
 from enforcer.decision.event_loop import BEAT
 from enforcer.hooks.payloads import PREFIX
 from enforcer.ipc.messages import Handover
+from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi
 from enforcer.server.handovers import Denied
-from enforcer.server.service import MAX_BODY_BYTES, Service
 from enforcer.server.unix import decode_line
 
 _MAX_CLIENTS = 64
@@ -18,7 +18,7 @@ _SMALL_BYTES = 256 << 10
 """A hook with no more to say is not counted while its call is held, since holds have a limit of their own."""
 
 
-async def _converse(service: Service, session: str, connection: socket.socket, room: asyncio.Semaphore) -> None:
+async def _converse(api: AgentApi, session: str, connection: socket.socket, room: asyncio.Semaphore) -> None:
     with suppress(OSError, ValueError), ExitStack() as place:  # The second error is for a line that is too long.
         place.callback(room.release)
         reader, writer = await asyncio.open_connection(sock=connection, limit=MAX_BODY_BYTES)
@@ -33,12 +33,12 @@ async def _converse(service: Service, session: str, connection: socket.socket, r
             if (line := await reader.readline()).startswith(PREFIX) and len(line) <= _SMALL_BYTES:
                 cast(asyncio.Transport, writer.transport).pause_reading()
                 place.close()
-                return writer.write((await service.hook(line, session))[1])
+                return writer.write((await api.hook(line, session))[1])
             while line:
                 if line.startswith(PREFIX):
-                    writer.write((await service.hook(line, session))[1])
+                    writer.write((await api.hook(line, session))[1])
                 else:
-                    writer.write((await service.receive_inside(line, decode_line, session))[1])
+                    writer.write((await api.receive_inside(line, decode_line, session))[1])
                 await writer.drain()
                 await asyncio.sleep(0)
                 line = await reader.readline()
@@ -46,7 +46,7 @@ async def _converse(service: Service, session: str, connection: socket.socket, r
             writer.close()
 
 
-async def attend(service: Service, handover: Handover, descriptors: list[int], _: Denied) -> None:
+async def attend(api: AgentApi, handover: Handover, descriptors: list[int], _: Denied) -> None:
     loop, room, clients = asyncio.get_running_loop(), asyncio.Semaphore(_MAX_CLIENTS), set[asyncio.Task[None]]()
     with socket.socket(fileno=descriptors[0]) as listener:
         listener.setblocking(False)
@@ -57,9 +57,9 @@ async def attend(service: Service, handover: Handover, descriptors: list[int], _
                 except OSError:
                     loop.call_later(0.1, room.release)
                     continue
-                clients.add(task := asyncio.create_task(_converse(service, handover.session, connection, room)))
+                clients.add(task := asyncio.create_task(_converse(api, handover.session, connection, room)))
                 task.add_done_callback(clients.discard)
         finally:
             for task in clients:
                 task.cancel()
-            service.tools.calls.close(handover.session)
+            api.tools.calls.close(handover.session)

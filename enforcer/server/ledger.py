@@ -13,10 +13,9 @@ from compiler import Sources
 from enforcer.base.logging import say
 from enforcer.base.types import Decision
 from enforcer.decision import denials
-from enforcer.decision.holds import WITHDRAWN
 from enforcer.server.depth import is_too_deep
 from ingest.errors import StateError
-from ingest.event import Event, Retry
+from ingest.event import Cause, Event, Retry
 from ingest.log.recorder import Recorder
 from ingest.log.row import Row, json_text, notes_of, to_row
 from ingest.plain import to_plain
@@ -64,11 +63,11 @@ def _note(name: str, data: object) -> Record:
 
 
 class JournalLedger:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, listener: Callable[[Row, int], None] | None = None) -> None:
+        """`listener` is given each row that has been committed, and its size."""
         self._recorder = recorder
         self._random = ""
-        self.listener: Callable[[Row, int], None] | None = None
-        """It is given each row that has been committed, and its size."""
+        self._listener = listener
         self._failure: str | None = None
 
     def policy_loaded(self, sources: Sources, program: Program, now: int) -> str:
@@ -112,7 +111,9 @@ class JournalLedger:
         row.verdict, _, row.rules, row.reason = answer
         return self._append(row)
 
-    def refused(self, request: Request, action: Entity, now: int, cause: str, answer: Decision, notes: Record) -> None:
+    def refused(
+        self, request: Request, action: Entity, now: int, cause: Cause, answer: Decision, notes: Record
+    ) -> None:
         session = shorten(DEFAULT_SESSION if request.session is None else request.session, _MAX_NOTE_BYTES)
         row = Row(
             0, now, session, request.channel, action.type, action.id, self._schema.request_kind, answer.request_id
@@ -138,7 +139,7 @@ class JournalLedger:
             reason = denials.denial(held.target or "", denials.after_wait(named, "`enforcer serve` ended meanwhile"))
             notes = notes_of("admitted" in msgspec.json.decode(held.extra or "{}"), None, Retry(first_id))
             ending = structs.replace(held, time_ns=stamp(), request_id=self.request_id(), extra=json_text(notes))
-            ending.layout, ending.policy, ending.cause, ending.reason = None, self._policy, WITHDRAWN, reason
+            ending.layout, ending.policy, ending.cause, ending.reason = None, self._policy, Cause.WITHDRAWN, reason
             self._append(ending)
         self._recorder.left_waiting = []
 
@@ -183,8 +184,8 @@ class JournalLedger:
             raise
         if self._failure:
             self._failed(None)
-        if self.listener:
-            self.listener(row, size)
+        if self._listener:
+            self._listener(row, size)
         return size
 
 

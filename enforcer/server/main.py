@@ -24,23 +24,23 @@ from enforcer.config.routes import Egress
 from enforcer.config.shape import read_egress
 from enforcer.decision.calls import Calls
 from enforcer.decision.event_loop import keep_time
-from enforcer.decision.holds import Holds
+from enforcer.decision.masker import MIN_SECRET_CHARS, Masker
 from enforcer.decision.point import DecisionPoint
 from enforcer.decision.policy import Policy, PolicyFiles, load
-from enforcer.decision.toolbox import Toolbox
+from enforcer.decision.service import DecisionService
 from enforcer.server import inside, unix
 from enforcer.server.admin import AdminApi
+from enforcer.server.agent_api import STOPPING, AgentApi
 from enforcer.server.durability import Drainer, Syncer
 from enforcer.server.gateways import EgressServices, Gateways
 from enforcer.server.handovers import Attend, Handovers
+from enforcer.server.http_tokens import Tokens, http_tokens, take_token_variables
 from enforcer.server.ledger import JournalLedger
 from enforcer.server.runs import Runs
-from enforcer.server.secrets import MIN_SECRET_CHARS, Masker, Tokens, http_tokens, take_token_variables
-from enforcer.server.service import STOPPING, Service
 from enforcer.server.threads import in_thread
 from enforcer.server.tools import Tools
 from ingest.errors import InputError, StateError
-from ingest.event import SECOND, Event, Verdict
+from ingest.event import SECOND
 from ingest.log.reader import history
 from ingest.log.recorder import Recorder
 from ingest.log.state import SERVE_LOG, announce_ending, private_file
@@ -87,12 +87,21 @@ def _load(options: Options) -> Policy:
 
 
 class _Server:
-    def __init__(self, options: Options, policy: Policy, recorder: Recorder) -> None:
-        self._options, self._recorder = options, recorder
-        self._ledger = JournalLedger(recorder)
+    def __init__(
+        self, options: Options, policy: Policy, recorder: Recorder, tokens: Tokens, egress: EgressServices
+    ) -> None:
+        self._options, self._recorder, self._tokens, self._egress = options, recorder, tokens, egress
+        self._ledger, self._syncer = JournalLedger(recorder, egress.telemetry.listener), Syncer(recorder, say)
         self._point = DecisionPoint(policy.monitor, self._ledger, recorder.time, _REMEMBERED_REQUESTS)
-        self._holds = Holds(self._point, has_people=True)
-        self._toolbox: Toolbox
+        self._service = service = DecisionService(
+            policy,
+            self._point,
+            warn=say,
+            has_approvers=True,
+            masker=Masker([*tokens, *egress.secrets]),
+            synced=self._syncer.synced if options.sync else None,
+        )
+        self._tools = Tools(Calls(service), egress.protection)
         self._stop = asyncio.Event()
         self._runs: Runs
 
@@ -102,27 +111,23 @@ class _Server:
 
     def _stop_if_unused(self) -> None:
         if not self._runs.attached and _is_spare(self._options):
-            self._runs.closed = True
+            self._runs.close()
             self._stop.set()
 
     def _install(self, policy: Policy) -> None:
         """Nothing is decided between the row that records a policy and its taking effect."""
         program = policy.monitor.program
         digest = self._ledger.policy_loaded(policy.sources, program, self._point.stamp())
-        self._point.install(policy.monitor)
-        self._runs.policy = policy
-        self._toolbox.install(policy.compiled.staging)
-        self._holds.policy_changed()
+        self._tools.watch(policy.watches)
+        self._service.install(policy)
         mode = "only observed" if program.observes else "in force"
         say(f"policy {digest[:12]} is {mode}: {len(program.rules)} rule(s) from {policy.sources.policy.name}")
 
     async def _reload(self) -> None:
         """The old policy goes on deciding while the new one reads the log, and then what has happened since."""
         policy = await in_thread(lambda: _load(self._options))
-        tap: list[tuple[Event, Verdict | None]] = []
-        self._point.tap = tap
         last = self._recorder.seq
-        try:
+        with self._point.tapped() as tap:
             await in_thread(
                 lambda: rebuild(
                     policy.monitor, policy.sources, partial(history, self._options.state, waiting=say), last
@@ -140,8 +145,6 @@ class _Server:
                     break
                 await asyncio.sleep(0)
             self._install(policy)
-        finally:
-            self._point.tap = None
 
     async def _reloads(self, wanted: asyncio.Event) -> None:
         while await wanted.wait():
@@ -164,11 +167,11 @@ class _Server:
             await asyncio.sleep(1)
 
     async def _listen_http(
-        self, service: Service, admin: AdminApi, host: str, port: int, tokens: Tokens, stack: AsyncExitStack
+        self, api: AgentApi, admin: AdminApi, host: str, port: int, tokens: Tokens, stack: AsyncExitStack
     ) -> list[str]:
         from enforcer.server import http
 
-        runner = await http.listen(service, admin, host, port, tokens)
+        runner = await http.listen(api, admin, host, port, tokens)
         stack.push_async_callback(runner.cleanup)
         if not all(ipaddress.ip_address(address[0]).is_loopback for address in runner.addresses):
             say("warning: HTTP is not encrypted, so put TLS in front of an address that others can reach")
@@ -176,25 +179,20 @@ class _Server:
             say(f"warning: a token of under {MIN_SECRET_CHARS} characters can be guessed, and is not masked in the log")
         return [f"http://{f'[{at}]' if ':' in at else at}:{number}" for at, number, *_ in runner.addresses]
 
-    async def run(self, policy: Policy, tokens: Tokens, egress: EgressServices, hangups: list[int]) -> None:
-        options, loop = self._options, asyncio.get_running_loop()
+    async def run(self, hangups: list[int]) -> None:
+        options, tokens, egress, loop = self._options, self._tokens, self._egress, asyncio.get_running_loop()
         stop, reload = self._stop, asyncio.Event()
         for number, event in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, reload)):
             loop.add_signal_handler(number, event.set)
         if hangups:
             reload.set()
-        syncer = Syncer(self._recorder, say)
-        masker = Masker([*tokens, *egress.secrets])
-        self._toolbox = Toolbox(self._point, policy.compiled.staging, say, masker.text)
-        calls, synced = Calls(self._holds, self._toolbox, masker.data), syncer.synced if options.sync else None
-        tools = Tools(calls, synced, egress.protection)
-        service = Service(self._holds, self._ledger, options.state, masker, synced, tools)
-        gateways = Gateways(egress, options.state, calls, synced, say)
-        self._runs = Runs(service, self._holds, masker, gateways, self._stop_if_unused)
-        self._runs.config = options.config and os.path.abspath(options.config)
-        admin = AdminApi(service, self._holds, self._runs, self._recorder, egress.telemetry.written)
-        self._ledger.listener = egress.telemetry.listener
-        self._install(policy)
+        service, syncer, tools, calls = self._service, self._syncer, self._tools, self._tools.calls
+        api = AgentApi(service, self._ledger, options.state, tools)
+        gateways = Gateways(egress, options.state, calls, say)
+        config = options.config and os.path.abspath(options.config)
+        self._runs = Runs(service, api, gateways, config, self._stop_if_unused)
+        admin = AdminApi(service, api, self._runs, self._recorder, egress.telemetry.written)
+        self._install(service.policy)
         self._ledger.withdraw_left_waiting(self._point.stamp)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(egress.telemetry.finish)
@@ -202,7 +200,7 @@ class _Server:
                 stack.callback(egress.protection.vault.save)
             stack.push_async_callback(syncer.synced)
             stack.push_async_callback(Drainer(self._recorder, say).finish)
-            chores = syncer.run(), self._reloads(reload), keep_time(self._holds, service.broken), self._watch_clock()
+            chores = syncer.run(), self._reloads(reload), keep_time(service.holds, api.broken), self._watch_clock()
             for task in map(asyncio.create_task, chores):
                 stack.callback(task.cancel)
             for name in (SOCKET, ADMIN_SOCKET):
@@ -211,15 +209,15 @@ class _Server:
             stack.callback(calls.close)
             kinds: dict[str, Attend] = {
                 "gateway": gateways.attend,
-                "tools": partial(inside.attend, service),
+                "tools": partial(inside.attend, api),
                 "mcp": tools.broker,
-                "telemetry": partial(egress.telemetry.attend, masker.data, self._point.suspension),
+                "telemetry": partial(egress.telemetry.attend, service.masker.known, self._point.suspension),
             }
-            handovers = Handovers(options.state, kinds, service.broken)
+            handovers = Handovers(options.state, kinds, api.broken)
             stack.push_async_callback(handovers.close)
-            stack.callback((await unix.listen(service, self._runs, options.state)).close)
+            stack.callback((await unix.listen(api, self._runs, options.state)).close)
             stack.callback((await admin.listen(options.state)).close)
-            urls = await self._listen_http(service, admin, *options.listen, tokens, stack) if options.listen else []
+            urls = await self._listen_http(api, admin, *options.listen, tokens, stack) if options.listen else []
             if options.proxy:
                 url, serving = gateways.listen_as_proxy(*options.proxy, tokens.agent)
                 handovers.start(serving)
@@ -232,8 +230,8 @@ class _Server:
                 loop.add_reader(0, self._starter_done)
             await stop.wait()
             announce_ending(self._recorder.lock)
-            service.close()
-            if self._holds.close(STOPPING):
+            api.close()
+            if service.holds.close(STOPPING):
                 await asyncio.sleep(_FAREWELL_SECONDS)  # So that their callers are told why.
 
 
@@ -267,7 +265,7 @@ def serve(options: Options) -> None:
         tokens = http_tokens(variables, options.state, bool(options.listen), bool(options.proxy))
         egress.open_tokens(options.state)
         rebuild(policy.monitor, policy.sources, partial(history, options.state, float("inf"), say), recorder.seq)
-        uvloop.run(_Server(options, policy, recorder).run(policy, tokens, egress, hangups))
+        uvloop.run(_Server(options, policy, recorder, tokens, egress).run(hangups))
         if threading.active_count() > 1:  # One that prunes must not outlive the lock, either.
             _stop_at_once()
     finally:

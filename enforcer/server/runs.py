@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,9 +13,8 @@ import msgspec
 from enforcer.base.own_code import own_code
 from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials
-from enforcer.decision.holds import Holds, Resumable, Waiting, begin
-from enforcer.decision.point import Lease, Open
-from enforcer.decision.policy import Policy
+from enforcer.decision.holds import Resumable, Waiting, begin
+from enforcer.decision.service import Claim, DecisionService, Denial, Grant
 from enforcer.ipc import messages
 from enforcer.ipc.messages import (
     Attach,
@@ -25,26 +25,22 @@ from enforcer.ipc.messages import (
     Refuse,
     Released,
     Report,
-    SandboxRequest,
     Trust,
     Withdraw,
 )
+from enforcer.server.agent_api import STOPPING, AgentApi, Answer, Reply, failure
 from enforcer.server.depth import decoded
 from enforcer.server.gateways import Gateways
-from enforcer.server.secrets import Masker
-from enforcer.server.service import STOPPING, Answer, Reply, Service, failure
 from ingest.errors import StateError
-from ingest.event import Channel
 from ingest.log import controls
-from ingest.requests import MAX_REQUEST_BYTES, TOO_LARGE, Outcome, Request, decode_error
-from ingest.secrets import may_hold_well_known
+from ingest.requests import Request, decode_error
 from ingest.vocabulary import ACTION_TYPE, target
 
 _CUT_OFF: dict[str, dict[str, Any]] = {"fs": {"result": "indeterminate"}, "shell": {"status": -1}}
 
 _MAX_RELEASED = 2048
 
-_Allowed = list[tuple[Request, Lease]]
+_Answered = tuple[messages.Answer, Grant | None]
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Decide | Report | Refuse | Trust | Withdraw | Recheck | LimitReached).decode
@@ -59,27 +55,20 @@ _DONE = _reply(messages.Answer(True))
 
 class Runs:
     def __init__(
-        self, service: Service, holds: Holds, masker: Masker, gateways: Gateways, none_left: Callable[[], None]
+        self,
+        service: DecisionService,
+        api: AgentApi,
+        gateways: Gateways,
+        config: str | None,
+        none_left: Callable[[], None],
     ) -> None:
-        self.service, self.holds, self.masker, self._none_left = service, holds, masker, none_left
-        self.gateways = gateways
-        self.config: str | None = None
-        self._policy: Policy
+        self.service, self.api, self.gateways = service, api, gateways
+        self._config, self._none_left = config, none_left
         self.attached: set[Run] = set()
-        self.closed = False
-
-    @property
-    def policy(self) -> Policy:
-        return self._policy
-
-    @policy.setter
-    def policy(self, policy: Policy) -> None:
-        self._policy = policy
-        self.service.tools.calls.mask_forms(policy.compiled.rules)
-        self.service.tools.watch(policy.watches)
+        self._is_closed = False
 
     def attach(self, line: bytes, push: Callable[[bytes], None]) -> tuple["Run | None", Reply]:
-        if self.closed:
+        if self._is_closed:
             return None, _reply(AttachReply(ending=True))
         try:
             message = msgspec.json.decode(line, type=Attach)
@@ -87,27 +76,26 @@ class Runs:
             message = None
         if message is None or message.version != messages.VERSION:
             return None, _reply(AttachReply("it is another version of enforcer; stop it first"))
-        sources = self.policy.sources.parts()
+        policy = self.service.policy
+        sources = policy.sources.parts()
         for part in () if message.texts is None else dict.fromkeys((*sources, *message.texts)):
             if (message.texts or {}).get(part) != (sources[part].text if part in sources else None):
                 has = f"what {sources[part].name} held when it was loaded" if part in sources else "the default"
                 advice = f"Use the same file, or stop it; if the file has been edited: kill -HUP {os.getpid()}"
                 return None, _reply(AttachReply(f"its {part.replace('_', ' ')} differs: it has {has}. {advice}"))
-        if message.observe != self.policy.sources.observe:
+        if message.observe != policy.sources.observe:
             differs = "it enforces its policy" if message.observe else "it has --observe, so it would stop nothing"
             return None, _reply(AttachReply(f"{differs}. Give both the same, or stop it first: kill {os.getpid()}"))
-        if why := self.holds.point.suspended.get(None):
+        if why := self.service.point.suspended.get(None):
             return None, _reply(AttachReply(f"{why}. `enforcer resume --all` ends that"))
         egress = self.gateways.egress
         if message.egress not in (None, egress.egress):
             tables = "`[egress]`, `[gateway]`, `[protect]`, `[telemetry]` or remote `[mcp]`"
             return None, _reply(AttachReply(f"its {tables} tables differ. Stop it first: kill {os.getpid()}"))
-        files, code = (*self.policy.files, *filter(None, [self.config])), (*own_code(), *self.policy.code)
+        files, code = (*policy.files, *filter(None, [self._config])), (*own_code(), *policy.code)
         files += tuple(os.path.expanduser(t.destination) for t in egress.egress.telemetry if t.kind == "file")
         protected = tuple(server for table in egress.egress.protect for server in table.servers)
-        attach_reply = _reply(
-            AttachReply("", files, code, self.policy.watches, egress.credentials.variables, protected)
-        )
+        attach_reply = _reply(AttachReply("", files, code, policy.watches, egress.credentials.variables, protected))
         self.attached.add(run := Run(self, message, push))
         return run, attach_reply
 
@@ -119,22 +107,21 @@ class Runs:
                 self._none_left()
 
     def close(self) -> None:
-        self.closed = True
+        self._is_closed = True
         for run in [*self.attached]:
             self.detach(run)
 
 
 class Run:
     def __init__(self, runs: Runs, greeting: Attach, push: Callable[[bytes], None]) -> None:
-        self._service, self._holds, self._point, self._masker = runs.service, runs.holds, runs.holds.point, runs.masker
-        self._logged = runs.service.tools.calls.logged
-        self.session, self.pid, self.command = greeting.session, greeting.pid, self._logged(greeting.command)
+        self._service, self._masker, self._api = runs.service, runs.service.masker, runs.api
+        self.session, self.pid, self.command = greeting.session, greeting.pid, self._masker.logged(greeting.command)
         self.started, self._push = time.time_ns(), push
-        self._held: dict[int, Waiting[messages.Answer]] = {}
-        self._released: dict[int, _Allowed] = {}
+        self._held: dict[int, Waiting[_Answered]] = {}
+        self._released: dict[int, Grant] = {}
         """The latest, for a `Recheck`."""
         self._pushing: set[asyncio.Task[None]] = set()
-        self._tickets: dict[int, list[tuple[Open, SandboxRequest]]] = {}
+        self._tickets: dict[int, Grant] = {}
         self._gateways = runs.gateways
         self._last_ticket = 0
         self._cut_off = False
@@ -145,44 +132,43 @@ class Run:
         try:
             message = decoded(_decode, line)
         except ValueError as error:
-            return failure(400, f"this is not a run's message: {decode_error(error, self._masker.text)}")
+            return failure(400, f"this is not a run's message: {decode_error(error, self._masker.known)}")
         try:
             if isinstance(message, Decide):
-                allowed: _Allowed = []
-                begun = begin(self._ask(message, line, allowed))
-                reply = _reply(self._put_off(begun, allowed) if isinstance(begun, Waiting) else begun)
+                begun = begin(self._decide(message, line))
+                reply = _reply(self._put_off(begun) if isinstance(begun, Waiting) else begun[0])
             elif isinstance(message, Report):
                 if message.ticket not in self._tickets:
                     return failure(404, f"there is no ticket {message.ticket}")
-                self._end(
-                    self._tickets.pop(message.ticket), message.output, message.error and self._logged(message.error)
-                )
+                self._tickets.pop(message.ticket).finish(message.output or None, message.error)
                 reply = _DONE
-            elif isinstance(message, Withdraw):
-                if waiting := self._held.get(message.hold):
-                    waiting.cancel()
-                reply = _DONE
-            elif isinstance(message, Recheck):
-                reply = _reply(self._recheck(message.hold))
-            elif isinstance(message, LimitReached):
-                self._service.note(controls.LIMIT, self.session, message.limit, {"text": self._logged(message.text)})
-                reply = _DONE
-            elif isinstance(message, Trust):
-                reply = _reply(messages.Answer(certificate=self._gateways.gateway.authority.certificate.decode()))
             else:
-                request, why = (
-                    self._request(message.step, message.channel, may_hold_secret=True),
-                    self._logged(message.why),
-                )
-                refusal = self._point.refuse(request, self._point.stamp(), "enforcement", why, denials.FLOOR)
-                reply = _reply(_denied(0, refusal))
+                reply = _reply(self._answer(message))
         except OutcomeError as error:
             return failure(error.status, str(error))
         except StateError as error:
             return failure(503, str(error))
         except Exception as error:
-            return self._service.broken(error)
-        return self._service.durable(reply)
+            return self._api.broken(error)
+        return self._api.durable(reply)
+
+    def _answer(self, message: Refuse | Trust | Withdraw | Recheck | LimitReached) -> messages.Answer:
+        match message:
+            case Refuse(step, channel, why):
+                request = Request(step.action, step.input, session=self.session, channel=channel)
+                return _denied(0, self._service.refuse(request, why, denials.FLOOR).decision)
+            case Trust():
+                return messages.Answer(certificate=self._gateways.gateway.authority.certificate.decode())
+            case Withdraw(hold) if hold in self._held:
+                self._held[hold].cancel()
+            case Recheck(hold):
+                if hold not in self._released:
+                    return messages.Answer(error="too many requests have waited since this one")
+                if denial := self._released[hold].recheck():
+                    return _denied(0, denial.decision)
+            case LimitReached(limit, text):
+                self._api.note(controls.LIMIT, self.session, limit, {"text": self._masker.logged(text)})
+        return messages.Answer(allowed=True)
 
     def cut_off(self) -> None:
         """The run has gone, so nobody will say how its open requests ended."""
@@ -190,28 +176,33 @@ class Run:
         for waiting in [*self._held.values()]:
             waiting.cancel()
         while self._tickets:
-            for found, step in self._tickets.popitem()[1]:
+            for grant in self._tickets.popitem()[1].split():
                 with suppress(OutcomeError):
-                    self._end([(found, step)], _CUT_OFF.get(step.action.partition(":")[0]), None)
+                    grant.finish(_CUT_OFF.get(grant.claims[0].request.action.partition(":")[0]))
 
-    def _request(self, step: SandboxRequest, channel: Channel, may_hold_secret: bool) -> Request:
-        inputs = self._logged(step.input, "input") if may_hold_secret else step.input
-        return Request(step.action, inputs, session=self.session, channel=channel)
+    def _decide(self, message: Decide, line: bytes) -> Resumable[_Answered]:
+        claims = []
+        for step in message.steps:
+            request = Request(step.action, step.input, session=self.session, channel=message.channel)
+            admitted = message.admitted or step.admitted
+            claims.append(Claim(request, admitted, step.output, has_outcome=step.output is not None))
+        if len(claims) > 1:
+            answer = yield from self._service.authorize(claims, earlier=[], detail=partial(_all, message), source=line)
+        else:
+            answer = yield from self._service.authorize(claims, source=line)
+        if isinstance(answer, Denial):
+            return _denied(claims.index(answer.claim), answer.decision), None
+        if message.done:
+            answer.finish()
+            return messages.Answer(True), answer
+        self._last_ticket += 1
+        self._tickets[self._last_ticket] = answer
+        return messages.Answer(True, self._last_ticket), answer
 
-    def _recheck(self, hold: int) -> messages.Answer:
-        if hold not in self._released:
-            return messages.Answer(error="too many requests have waited since this one")
-        reviews = (self._point.review(*allowed) for allowed in self._released[hold])
-        denial = next((denial for denial in reviews if denial is not None), None)
-        return messages.Answer(True) if denial is None else _denied(0, denial)
-
-    def _put_off(self, waiting: Waiting[messages.Answer], allowed: _Allowed) -> messages.Answer:
+    def _put_off(self, waiting: Waiting[_Answered]) -> messages.Answer:
         def ended(_: object) -> None:
             del self._held[number]
             if not waiting.cancelled():
-                self._released[number] = allowed
-                if len(self._released) > _MAX_RELEASED:
-                    del self._released[next(iter(self._released))]
                 self._pushing.add(task := asyncio.create_task(self._release(number, waiting)))
                 task.add_done_callback(self._pushing.discard)
 
@@ -220,45 +211,23 @@ class Run:
         waiting.add_done_callback(ended)
         return messages.Answer(hold=number, reason=denials.notice(waiting.hold.first.reason, waiting.hold.id))
 
-    async def _release(self, number: int, waiting: Waiting[messages.Answer]) -> None:
+    async def _release(self, number: int, waiting: Waiting[_Answered]) -> None:
         try:
-            answer = waiting.result()
+            answer, grant = waiting.result()
+            if grant:
+                self._released[number] = grant
+                if len(self._released) > _MAX_RELEASED:
+                    del self._released[next(iter(self._released))]
             await self._service.sync()
         except Exception as error:
-            answer = messages.Answer(error=self._masker.text(str(error)))
+            answer = messages.Answer(error=self._masker.known(str(error)))
         self._push(_encode(Released(number, answer)) + b"\n")
 
-    def _ask(self, ask: Decide, line: bytes, reviewed: _Allowed) -> Resumable[messages.Answer]:
-        point, detail = self._point, ""
-        may_hold_secret = may_hold_well_known(line) or self._masker.may_be_in(line)
-        earlier, waited = (reviewed, None) if len(ask.steps) > 1 else (None, reviewed)
-        if waited is None and point.may_hold:
-            steps = (f"{step.action} {target(ACTION_TYPE, step.action, step.input)}" for step in ask.steps)
-            detail = self._logged(f"It is one of: {', '.join(steps)}")
-        allowed: list[tuple[Open, SandboxRequest]] = []
-        for index, step in enumerate(ask.steps):
-            request = self._request(step, ask.channel, may_hold_secret)
-            if len(line) > MAX_REQUEST_BYTES:
-                return _denied(index, point.refuse(request, point.stamp(), "invalid_request", TOO_LARGE))
-            decision = yield from self._holds.decide(request, ask.admitted or step.admitted, earlier, detail, waited)
-            if decision.verdict != "allow":
-                self._end(allowed, None, "a later request of the same operation was denied")
-                return _denied(index, decision)
-            found = point.take(decision.request_id)
-            if step.output is not None:
-                allowed.append((found, step))
-        if ask.done:
-            self._end(allowed, None, None)
-            return messages.Answer(True)
-        self._last_ticket += 1
-        self._tickets[self._last_ticket] = allowed
-        return messages.Answer(True, self._last_ticket)
 
-    def _end(
-        self, allowed: list[tuple[Open, SandboxRequest]], output: dict[str, Any] | None, error: str | None
-    ) -> None:
-        for found, step in allowed:
-            self._point.end(found, Outcome("", None if error else output or step.output, error), self._point.stamp())
+def _all(message: Decide) -> str:
+    """For the approver of one request of several."""
+    steps = (f"{step.action} {target(ACTION_TYPE, step.action, step.input)}" for step in message.steps)
+    return f"It is one of: {', '.join(steps)}"
 
 
 def _denied(index: int, decision: Decision) -> messages.Answer:

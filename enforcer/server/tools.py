@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -34,10 +34,8 @@ CANARY_GATE = "enforcement:canary"
 class Tools:
     """`inside` is the session of the run whose sandbox is asking, if one is."""
 
-    def __init__(
-        self, calls: Calls, synced: Callable[[], Awaitable[None]] | None, protection: "Protection | None"
-    ) -> None:
-        self.calls, self._synced, self._protection = calls, synced, protection
+    def __init__(self, calls: Calls, protection: "Protection | None") -> None:
+        self.calls, self._masker, self._protection = calls, calls.service.masker, protection
         self._links = RecentLinks(())
 
     def watch(self, watches: Iterable[Watch]) -> None:
@@ -67,11 +65,11 @@ class Tools:
         """The reply to the hook's client: `allow`, or else `deny` and why."""
         try:
             async with asyncio.timeout(LONGEST):
-                reason = await self._hook(payloads.read(line, self.calls.mask), inside)
+                reason = await self._hook(payloads.read(line, self._masker.known), inside)
         except TimeoutError:
             reason = "denied because it has waited for as long as a hook can"
         except (InputError, OutcomeError) as error:
-            reason = self.calls.mask(str(error))
+            reason = self._masker.known(str(error))
         return b"deny %b\n" % printable(reason).encode(errors="replace") if reason else b"allow\n"
 
     async def _hook(self, hook: payloads.Hook, inside: str | None) -> str:
@@ -111,4 +109,4 @@ class Tools:
 
         guard = self._protection.guard(handover.server) if self._protection else None
         peer = Peer(handover.server, handover.timeout, False, self.calls, handover.session, denied, guard)
-        await relay(Conversation(peer, Catalog()), descriptors, self._synced)
+        await relay(Conversation(peer, Catalog()), descriptors)

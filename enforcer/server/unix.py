@@ -16,8 +16,8 @@ from enforcer.base.paths import SOCKET
 from enforcer.decision.event_loop import BEAT
 from enforcer.hooks.payloads import PREFIX
 from enforcer.ipc.messages import GREETING
+from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi, Answer, Message, Reply, failure
 from enforcer.server.runs import Run, Runs
-from enforcer.server.service import MAX_BODY_BYTES, Answer, Message, Reply, Service, failure
 from enforcer.server.unix_address import private_listener
 from ingest.requests import Outcome, Request
 from ingest.tools.call import ToolCall, ToolOutcome
@@ -48,15 +48,15 @@ def decode_line(line: bytes) -> Message:
 class _Turns:
     """Takes one line at a time from each client. When several are asking, their lines are answered together."""
 
-    def __init__(self, service: Service) -> None:
-        self.service = service
+    def __init__(self, api: AgentApi) -> None:
+        self.api = api
         self._asked: dict[_Connection, bytes] = {}
         self._last: _Connection | None = None
         self.loop = asyncio.get_running_loop()
 
     def ask(self, connection: "_Connection", line: bytes) -> None:
         if connection is self._last and not self._asked:
-            connection.answer(self.service.receive(line, decode_line, "a message"))
+            connection.answer(self.api.receive(line, decode_line, "a message"))
             return
         if not self._asked:
             self.loop.call_soon(self._answer_all)
@@ -64,7 +64,7 @@ class _Turns:
 
     def _answer_all(self) -> None:
         asked, self._asked = self._asked, {}
-        answers = self.service.receive_all([*asked.values()], decode_line, "a message")
+        answers = self.api.receive_all([*asked.values()], decode_line, "a message")
         for connection, answer in zip(asked, answers, strict=True):
             connection.answer(answer)
 
@@ -147,7 +147,7 @@ class _Connection(asyncio.Protocol):
                 self._run, attach_reply = self._runs.attach(line, self._push)
                 self.answer(attach_reply)
             elif line.startswith(PREFIX):
-                self.answer(self._turns.service.hook(line, None))
+                self.answer(self._turns.api.hook(line, None))
             else:
                 self._turns.ask(self, line)
         if self._ended:
@@ -177,7 +177,7 @@ class _Connection(asyncio.Protocol):
             self.answer(task.result())
 
 
-async def listen(service: Service, runs: Runs, state: Path) -> asyncio.Server:
+async def listen(api: AgentApi, runs: Runs, state: Path) -> asyncio.Server:
     listener = private_listener(state, SOCKET)
-    turns = _Turns(service)
+    turns = _Turns(api)
     return await asyncio.get_running_loop().create_server(lambda: _Connection(turns, runs), sock=listener, backlog=1024)

@@ -13,10 +13,9 @@ from typing import NamedTuple
 from compiler import Sources
 from compiler.diagnostics import Source
 from enforcer.decision.calls import Calls
-from enforcer.decision.holds import Holds
 from enforcer.decision.point import DecisionPoint
 from enforcer.decision.policy import load
-from enforcer.decision.toolbox import Toolbox
+from enforcer.decision.service import DecisionService
 from enforcer.gateway import addresses
 from enforcer.gateway.authority import Authority
 from enforcer.gateway.network import Network
@@ -159,7 +158,7 @@ def calls_under(policy):
     """A decision point in this process, with no log."""
     loaded = load(Sources(Source("policy", policy)), "incremental", None)
     point = DecisionPoint(loaded.monitor, None, 0, 100)
-    return Calls(Holds(point, True), Toolbox(point, loaded.compiled.staging, print))
+    return Calls(DecisionService(loaded, point, warn=print, has_approvers=True))
 
 
 def start_proxy(serve, folder, policy, tables="", *arguments, **variables):

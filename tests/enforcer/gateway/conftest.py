@@ -34,7 +34,7 @@ def gateway(tmp_path):
             servers,
         )
         calls = calls_under(policy)
-        gate = Gate(calls.holds.point, calls.holds, calls.logged, None, calls)
+        gate = Gate(calls.service, calls)
         listener = socket.create_server(("127.0.0.1", 0))
         proxy = Proxy(
             listener.getsockname()[1], ssl.create_default_context(cadata=shared.authority.certificate.decode())

@@ -144,14 +144,14 @@ def test_a_request_that_was_held_is_not_sent_under_an_id_that_its_session_has_ta
     calls, taken = calls_under(PERMIT_ALL + "@ask " + forbid("ask", "mcp:call")), set()
     held = begin(conversing(calls, taken=taken).from_client(request(1, "prompts/get", name="p")))
     begin(conversing(calls, taken=taken).from_client(request(1, "ping")))
-    calls.holds.approve(held.hold, "ann")
+    calls.service.holds.approve(held.hold, "ann")
     assert "has had no reply" in held.exception().text
 
 
 def test_a_question_that_a_suspension_keeps_from_the_client_stops_no_clock():
     conversation = conversing(calls := calls_under(PERMIT_ALL), -1)
     begin(conversation.from_client(request(1, "ping")))
-    calls.holds.point.suspended["s"] = "it is suspended"
+    calls.service.suspend("s", "it is suspended")
     assert begin(conversation.from_server(encode(request(1, "roots/list")))) is None
     assert "has not answered" in conversation.pending.overdue(1)
 
@@ -165,7 +165,7 @@ def relayed(conversation, play):
         with contextlib.ExitStack() as stack:
             places = zip((pipes[0][1], pipes[1][0], pipes[2][1], pipes[3][0]), ("wb", "rb") * 2, strict=True)
             files = [stack.enter_context(open(descriptor, mode, 0)) for descriptor, mode in places]
-            relay = asyncio.create_task(stdio.relay(conversation, theirs, None))
+            relay = asyncio.create_task(stdio.relay(conversation, theirs))
             await asyncio.wait_for(asyncio.to_thread(play, *files), 60)
             await asyncio.wait_for(relay, 60)
             await asyncio.sleep(0.01)

@@ -1,23 +1,13 @@
-"""`serve`'s tokens, and the masking that keeps them and the gateway's secrets out of the log."""
+"""The tokens of `serve`'s HTTP listener: one for agents, and another for approvers."""
 
 import os
 import secrets
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-
-import msgspec
+from typing import NamedTuple
 
 from enforcer.base.paths import APPROVER_TOKEN, APPROVER_TOKEN_VARIABLE, TOKEN, TOKEN_VARIABLE
 from ingest.errors import InputError, StateError
-from ingest.log.row import json_text
 from ingest.log.state import private_file
-from ingest.secrets import MASK
-from ingest.text import unescape
-
-MIN_SECRET_CHARS = 16
-"""A shorter one could be an ordinary word, and masking that would change what the rules are asked."""
-
-T = TypeVar("T", bound=msgspec.Struct)
 
 
 class Tokens(NamedTuple):
@@ -52,33 +42,3 @@ def http_tokens(given: Tokens, state: Path, listens: bool, is_proxy: bool) -> To
     if approver and approver == agent:
         raise InputError(f"{APPROVER_TOKEN_VARIABLE} must differ from the agent's token, or an agent could approve")
     return Tokens(agent, approver)
-
-
-class Masker:
-    def __init__(self, known: list[str]) -> None:
-        self.secrets = [secret for secret in known if len(secret) >= MIN_SECRET_CHARS]
-        self._encoded = [json_text(secret)[1:-1].encode() for secret in self.secrets]
-
-    def text(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, MASK)
-            if "\\" in text and secret in unescape(text):
-                return MASK
-        return text
-
-    def may_be_in(self, raw: bytes) -> bool:
-        """Whether some JSON may hold a secret. An escape, JSON's or Cedar's, could hide one."""
-        return bool(self._encoded) and (b"\\" in raw or any(map(raw.__contains__, self._encoded)))
-
-    def message(self, message: T, raw: bytes) -> T:
-        """`message`, which was decoded from `raw`, with every secret in it masked."""
-        return type(message)(*map(self.data, msgspec.structs.astuple(message))) if self.may_be_in(raw) else message
-
-    def data(self, data: Any) -> Any:
-        if not self.secrets:
-            return data
-        if isinstance(data, dict):
-            return {self.text(name): self.data(item) for name, item in data.items()}
-        if isinstance(data, list):
-            return [self.data(item) for item in data]
-        return self.text(data) if isinstance(data, str) else data

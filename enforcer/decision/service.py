@@ -1,0 +1,258 @@
+"""The decision service: mask, decide, wait if held, and record the outcome.
+
+It relies on two things. Nothing reaches the decision point but through it, so nothing is logged unmasked. And an
+enforcement point awaits `sync` before it lets the effect of a verdict or an outcome be seen.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec import Struct, structs
+
+from enforcer.base.types import Decision, OutcomeError
+from enforcer.decision import denials
+from enforcer.decision.holds import Earlier, Holds, Resumable, Waiting, begin
+from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
+from enforcer.decision.masker import Masker
+from enforcer.decision.point import DecisionPoint, Held, Lease
+from enforcer.decision.policy import Policy
+from enforcer.decision.recent import Open
+from enforcer.decision.toolbox import Toolbox
+from ingest.event import Cause, Retry
+from ingest.requests import MAX_REQUEST_BYTES, TOO_LARGE, Outcome, Request
+
+_FINISH = Trigger.FINISH  # To look a member up takes as long as a call, and this is on the path of each file opened.
+
+
+class Claim(Struct, eq=False):
+    """One request of an operation. The enforcement point describes it, and the service fills in the last three."""
+
+    request: Request
+    admitted: bool = False
+    """Whether it needs no `permit`."""
+    output: dict[str, Any] | None = None
+    """Its output, if the grant is finished with no other and with no error."""
+    has_outcome: bool = True
+    lease: Lease | None = None
+    """With one, it can be rechecked. The service gives one to a request that waits, or that a later one may outwait."""
+    approval: Retry | None = None
+    """A person's yes to an earlier request, if that covers this one too."""
+    state: State = State.NEW
+    decision: Decision | None = None
+    open: Open | None = None
+
+
+class Denial(Struct):
+    claim: Claim
+    """The one that was denied."""
+    decision: Decision
+
+
+class Grant(Struct):
+    """An operation whose requests have all been allowed."""
+
+    service: "DecisionService"
+    claims: Sequence[Claim]
+    has_waited: bool = False
+
+    @property
+    def approval(self) -> Retry | None:
+        """A person's yes, if its last request had one."""
+        return lease.approval if (lease := self.claims[-1].lease) else None
+
+    def recheck(self) -> Denial | None:
+        """A denial, if the policy would no longer allow it. Rules do not see this, so nothing counts twice."""
+        for claim in self.claims:
+            if claim.lease and (decision := self.service.point.review(claim.request, claim.lease)) is not None:
+                claim.state = TRANSITIONS[claim.state][Trigger.REVOKE]
+                return Denial(claim, decision)
+        return None
+
+    def finish(
+        self, output: dict[str, Any] | None = None, error: str | None = None, *, inputs: dict[str, Any] | None = None
+    ) -> None:
+        """Records the outcome, unless there is one already. `inputs` replace those that turned out otherwise.
+
+        If this raises `OutcomeError`, history does not know of the result, so the agent must not get it.
+        """
+        point, masker = self.service.point, self.service.masker
+        try:
+            output, error = output and masker.logged(output, "output"), error and masker.logged(error)
+        except RecursionError:
+            raise OutcomeError("the result is nested too deeply", 400) from None
+        for claim in self.claims:
+            if claim.open and claim.has_outcome and (ended := TRANSITIONS[claim.state].get(_FINISH)):
+                claim.state = ended
+                found = _corrected(claim.open, masker.logged(inputs, "input")) if inputs else claim.open
+                outcome = Outcome("", claim.output if output is None else output, error)
+                point.end(found, Outcome("", None, error) if error else outcome, point.stamp())
+
+    def split(self) -> list["Grant"]:
+        """A grant for each request, where their outcomes differ."""
+        return [Grant(self.service, [claim], self.has_waited) for claim in self.claims]
+
+
+def _corrected(found: Open, inputs: dict[str, Any]) -> Open:
+    event = found.event
+    if not isinstance(offered := event.context["input"], dict):
+        return found
+    change = {"input": offered | inputs}
+    return Open(structs.replace(event, fields=event.fields | change, context=event.context | change), found.channel)
+
+
+def _approval_of_its_link(request: Request, earlier: Earlier) -> Retry | None:
+    """A request under a link's name and the next under the file's own are one deed, so one yes covers both."""
+    before, lease = earlier[-1]
+    inputs, file = request.input or {}, (before.input or {}).get("real_path")
+    is_same = file and before.action == request.action and file == inputs.get("real_path", inputs.get("path"))
+    return lease.approval if is_same else None
+
+
+class DecisionService:
+    """Where a method takes a `source`, that is the JSON which its requests were decoded from.
+
+    One scan of it shows that most requests have nothing to mask, and its length is held to the limit.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        point: DecisionPoint,
+        *,
+        warn: Callable[[str], None],
+        has_approvers: bool,
+        masker: Masker | None = None,
+        synced: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.policy, self.point, self.masker = policy, point, masker or Masker()
+        self.synced = synced
+        """With `serve --sync`, it returns once every event so far is on the disk."""
+        self.holds = Holds(point, has_approvers)
+        self.toolbox = Toolbox(point, policy.compiled.staging, warn, self.masker)
+        self._on_suspension: list[Callable[[], None]] = []
+
+    def install(self, policy: Policy) -> None:
+        """Puts a policy into force. The held requests come last, since they are decided again under all of it."""
+        self.policy = policy
+        self.point.install(policy.monitor)
+        self.masker.mask_forms(policy.compiled.rules)
+        self.toolbox.install(policy.compiled.staging)
+        self.holds.policy_changed()
+
+    async def sync(self) -> None:
+        """Raises `StateError` if the events so far should be on the disk and cannot be."""
+        if self.synced:
+            await self.synced()
+
+    # For an enforcement point that keeps its grants.
+
+    def authorize(
+        self,
+        claims: Sequence[Claim],
+        *,
+        earlier: list[tuple[Request, Lease]] | None = None,
+        detail: Callable[[], str] = str,
+        source: bytes | None = None,
+        operation: str = "operation",
+    ) -> Resumable[Grant | Denial]:
+        """Decides the requests in order, as far as the first denial. Those before a denial end with an error.
+
+        The requests in `earlier` must still be allowed when one of these is released, and each of these joins them.
+        An approver is shown the `detail` beside a held request. `operation` is what the error calls them all.
+        """
+        point, holds, grant = self.point, self.holds, Grant(self, claims)
+        if source is None or self.masker.may_be_in(source):
+            for claim in claims:
+                claim.request, claim.output = self._masked(claim.request), self.masker.logged(claim.output, "output")
+        for claim in claims:
+            request = claim.request
+            if source and len(source) > MAX_REQUEST_BYTES:
+                return Denial(claim, self._too_large(request))
+            if earlier is not None and point.may_hold:
+                claim.lease = claim.lease or Lease(related_actions=None)
+            approval = claim.approval or (_approval_of_its_link(request, earlier) if earlier else None)
+            now = holds.time_for(request) if holds.is_delaying else None
+            decision = point.decide(request, now, admitted=claim.admitted, lease=claim.lease, retry=approval)
+            if isinstance(decision, Held):
+                claim.lease, grant.has_waited = claim.lease or Lease(related_actions=None), True
+                shown = self.masker.logged(detail())
+                decision = yield from holds.wait(request, decision, claim.lease, [*(earlier or ())], shown)
+            claim.decision = decision
+            if decision.verdict != "allow":
+                claim.state = TRANSITIONS[claim.state][Trigger.DENY]
+                with suppress(OutcomeError):
+                    grant.finish(error=denials.later_denied(operation))
+                return Denial(claim, decision)
+            claim.open, claim.state = point.take(decision.request_id)
+            if claim.lease and earlier is not None:
+                earlier.append((request, claim.lease))
+        return grant
+
+    def refuse(self, request: Request, why: str, gate: str) -> Denial:
+        """Records that an enforcement point has denied a request at its own `gate`, without asking the policy."""
+        request = self._masked(request)
+        decision = self.point.refuse(request, self.point.stamp(), Cause.ENFORCEMENT, self.masker.logged(why), gate)
+        return Denial(Claim(request, state=TRANSITIONS[State.NEW][Trigger.DENY], decision=decision), decision)
+
+    def refuse_too_large(self, request: Request) -> Decision:
+        return self._too_large(self._masked(request))
+
+    def _too_large(self, masked: Request) -> Decision:
+        return self.point.refuse(masked, self.point.stamp(), Cause.INVALID_REQUEST, TOO_LARGE)
+
+    def _masked(self, request: Request) -> Request:
+        inputs = self.masker.logged(request.input, "input")
+        return request if inputs is request.input else structs.replace(request, input=inputs)
+
+    # For a caller of the API, which has only a request's id to report its outcome under.
+
+    def decide(self, request: Request, source: bytes = b"", at: int | None = None) -> Decision | Waiting[Decision]:
+        """A request that is decided `at` a given time does not wait, since that clock is not the real one."""
+        if self.masker.is_on:
+            request = self.masker.message(request, source)
+        if len(source) > MAX_REQUEST_BYTES:
+            return self._too_large(request)
+        holds = self.holds
+        decision = self.point.decide(request, holds.time_for(request) if holds.is_delaying and at is None else at)
+        if not isinstance(decision, Held):
+            return decision
+        return begin(holds.wait(request, decision)) if at is None else Decision(*decision)
+
+    def can_batch(self, source: bytes) -> bool:
+        """Under `@delay`, a request that has waited may have to be decided in the midst of a batch."""
+        return len(source) <= MAX_REQUEST_BYTES and not self.point.may_delay
+
+    def decide_all(self, requests: Sequence[Request], sources: Sequence[bytes]) -> list[Decision | Waiting[Decision]]:
+        """As `decide` on each, but quicker. It is for those that it `can_batch`."""
+        requests = [*map(self.masker.message, requests, sources)]
+        return [
+            begin(self.holds.wait(request, decision)) if isinstance(decision, Held) else decision
+            for request, decision in zip(requests, self.point.decide_all(requests), strict=True)
+        ]
+
+    def report(self, outcome: Outcome, source: bytes = b"", at: int | None = None) -> list[str]:
+        """Returns the outputs that are not in the schema, or raises `OutcomeError`."""
+        if self.masker.is_on:
+            outcome = self.masker.message(outcome, source)
+        return self.point.outcome(outcome, self.point.stamp() if at is None else at)
+
+    # Suspensions.
+
+    def suspend(self, session: str | None, why: str) -> None:
+        """Denies a session's requests from now on, and cuts off what it has open. None stands for all sessions."""
+        point = self.point
+        point.suspend(session, why)
+        held = (hold for hold in self.holds.waiting.values() if point.suspension(hold.session))
+        self.holds.withdraw(held, why, Cause.SUSPENDED)
+        for cut_off in [*self._on_suspension]:
+            cut_off()
+
+    @contextmanager
+    def on_suspension(self, cut_off: Callable[[], None]) -> Iterator[None]:
+        """Within this, `cut_off` is called after each suspension, to end what is open for the suspended sessions."""
+        self._on_suspension.append(cut_off)
+        try:
+            yield
+        finally:
+            self._on_suspension.remove(cut_off)
