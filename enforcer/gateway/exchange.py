@@ -9,10 +9,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from enforcer.base.memory import Reservation
+from enforcer.decision.service import Grant
 from enforcer.gateway import websocket
 from enforcer.gateway.credentials import Outgoing, spellings
 from enforcer.gateway.filters import Connect, Filter
-from enforcer.gateway.gate import REQUEST, Gate, Permit
+from enforcer.gateway.gate import REQUEST, Gate
 from enforcer.gateway.reply import Reply, is_bodiless
 from enforcer.gateway.scrubber import Scrubber
 from enforcer.gateway.shared import Gateway
@@ -64,7 +65,7 @@ class Exchange:
         self._spool: Spool | None = None
         self._reservations: list[Reservation] = []
         self._hidden: frozenset[bytes] = frozenset()
-        self._permits: list[Permit] = []
+        self._grants: list[Grant] = []
         self._reviewed_at = 0
         self._sent = -1
         """How much of the body has been passed on, once the head has."""
@@ -174,15 +175,15 @@ class Exchange:
         may_be_held = gate.point.may_hold
         may_change = may_be_held or any(filter_.may_rewrite for filter_ in self.filters)
         request = self._prepared(upstream, inputs)
-        gate.review(upstream.permits)
+        gate.review(upstream.grants)
         is_streamed = self.length > len(self.content)
         lasts = is_streamed or self.is_websocket or not upstream.is_used or bool(gate.synced) or may_change
-        permit = await gate.ask(REQUEST, inputs, lasts, self.detail)
-        self._permits = [*upstream.permits, permit]
+        grant = await gate.ask(REQUEST, inputs, lasts, self.detail)
+        self._grants = [*upstream.grants, grant]
         self._reviewed_at = 0 if gate.synced or may_be_held else gate.point.time
         failure = "the client went away"
         try:
-            has_waited = permit.has_waited
+            has_waited = grant.has_waited
             for filter_ in self.filters:
                 has_waited |= await filter_.on_allowed()
             if has_waited:
@@ -192,7 +193,7 @@ class Exchange:
                 request = self._prepared(upstream, inputs)
             head = await self._send(request, upstream, is_streamed)
             length = self._reply_length(head)
-            gate.end(permit, {"status": head.status} | ({"reply_bytes": length} if length >= 0 else {}))
+            gate.end(grant, {"status": head.status} | ({"reply_bytes": length} if length >= 0 else {}))
             await gate.durable()
             if head.status == 407 and upstream.proxy:  # The client would take it for the gateway's own.
                 raise Refusal(502, "the operator's proxy failed: it answered 407")
@@ -203,7 +204,7 @@ class Exchange:
         finally:
             # With no reply, what has been sent has still been sent.
             with suppress(Refusal):
-                gate.end(permit, None, failure if self._sent < 0 else None, self._sent)
+                gate.end(grant, None, failure if self._sent < 0 else None, self._sent)
             if self._upload and not self._upload.done():
                 self._upload.cancel()
                 await asyncio.wait([self._upload])
@@ -220,7 +221,7 @@ class Exchange:
     def _review(self) -> None:
         point = self.gate.point
         if point.time != self._reviewed_at or point.clock_has_moved_on():
-            self.gate.review(self._permits)
+            self.gate.review(self._grants)
             self._reviewed_at = point.time
 
     async def _send_continue(self) -> None:

@@ -1,7 +1,7 @@
 """The gateway's requests to the decision point, for one session. Whatever is not allowed raises a `Refusal`."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
@@ -24,9 +24,6 @@ UNNAMED = "proxy"
 """The session of `serve --proxy`, whose clients may name their own."""
 
 _RELATED_ACTIONS = frozenset(Entity(ACTION_TYPE, action) for action in (CONNECT, REQUEST, RESOLVE))
-
-
-Permit: TypeAlias = Grant
 
 
 class Gate(Struct):

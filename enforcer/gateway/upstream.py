@@ -9,8 +9,9 @@ from functools import partial
 from msgspec import Struct
 
 from enforcer.config.routes import host_matches
+from enforcer.decision.service import Grant
 from enforcer.gateway import addresses
-from enforcer.gateway.gate import CONNECT, Gate, Permit
+from enforcer.gateway.gate import CONNECT, Gate
 from enforcer.gateway.network import Network, Proxy
 from enforcer.http import wire
 from enforcer.http.refusals import Malformed, Refusal
@@ -29,7 +30,7 @@ _PRIVATE = (
 class Upstream(Struct):
     origin: Origin
     stream: Stream
-    permits: list[Permit]
+    grants: list[Grant]
     proxy: Proxy | None
     """The operator's proxy, if that is what `stream` speaks HTTP to."""
     open: Callable[[], Awaitable[Stream]]
@@ -41,7 +42,7 @@ class Upstream(Struct):
         return was_used
 
     async def renew(self) -> None:
-        """After a wait, in which the host may have hung up. It is the same address, under the same permits."""
+        """After a wait, in which the host may have hung up. It is the same address, under the same grants."""
         self.stream.close()
         try:
             self.stream, self.is_used = await self.open(), False
@@ -80,21 +81,21 @@ class Connector(Struct):
         problem = "it has no address"
         # A proxy picks the address itself, so it is asked once, and only if every address would be allowed.
         for group in [found] if proxy else [[address] for address in found]:
-            permits: list[Permit] = []
+            grants: list[Grant] = []
             failure: str | None = "it was given up before it was open"
             try:
                 for address in group:
                     inputs = _inputs(to, address)
-                    permits.append(await gate.ask(CONNECT, inputs, lasts=True, after=by_name))
+                    grants.append(await gate.ask(CONNECT, inputs, lasts=True, after=by_name))
                 gate.review([by_name])  # The history may have moved on during the query.
                 opening = partial(self._open, to, group, proxy, is_tunnel)
                 stream, failure = await opening(), None
-                return Upstream(to, stream, [by_name, *permits], None if is_tunnel else proxy, opening)
+                return Upstream(to, stream, [by_name, *grants], None if is_tunnel else proxy, opening)
             except (OSError, Malformed) as error:
                 failure = problem = f"the operator's proxy failed: {cause(error)}" if proxy else cause(error)
             finally:
-                for permit in permits if group else [by_name]:
-                    gate.end(permit, None, failure)
+                for grant in grants if group else [by_name]:
+                    gate.end(grant, None, failure)
         raise Refusal(502, f"cannot connect to {to.host_and_port()}: {problem}")
 
     async def _open(self, to: Origin, group: list[str], proxy: Proxy | None, is_tunnel: bool) -> Stream:

@@ -12,10 +12,10 @@ from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision.event_loop import awaited
 from enforcer.decision.holds import Waiting
 from enforcer.decision.service import DecisionService
-from enforcer.server.depth import decoded
-from enforcer.server.ledger import JournalLedger
+from enforcer.server.ledger import MAX_JSON_DEPTH, JournalLedger
 from enforcer.server.threads import in_thread
 from enforcer.server.tools import Tools
+from ingest.depth import decode_within
 from ingest.errors import StateError
 from ingest.log import controls
 from ingest.log.reader import request_and_outcome
@@ -89,7 +89,7 @@ class AgentApi:
         if self._is_stopping:
             return failure(503, STOPPING)
         try:
-            message = decoded(decode, body)
+            message = decode_within(decode, body, MAX_JSON_DEPTH)
             require_unique_keys(body)
         except ValueError as error:
             return failure(400, f"this is not {what}: {decode_error(error, self._masker.known)}")

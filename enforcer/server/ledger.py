@@ -13,7 +13,7 @@ from compiler import Sources
 from enforcer.base.logging import say
 from enforcer.base.types import Decision
 from enforcer.decision import denials
-from enforcer.server.depth import is_too_deep
+from ingest.depth import is_too_deep
 from ingest.errors import StateError
 from ingest.event import Cause, Event, Retry
 from ingest.log.recorder import Recorder
@@ -28,6 +28,8 @@ from rules.needs import fields_read
 from rules.program import Program
 from traces import versions
 
+MAX_JSON_DEPTH = 256
+"""A row that nests no deeper can be read back."""
 MAX_OUTPUT_BYTES = 1 << 20
 _MAX_NOTE_BYTES = 4096
 _MAX_UNTYPED_BYTES = 1 << 16
@@ -57,7 +59,7 @@ def _note(name: str, data: object) -> Record:
         text = json_text(data)
     except RecursionError:
         return {}
-    if len(text) > _MAX_UNTYPED_BYTES or is_too_deep(text.encode()):
+    if len(text) > _MAX_UNTYPED_BYTES or is_too_deep(text.encode(), MAX_JSON_DEPTH):
         return {f"{name}_sha256": hashlib.sha256(text.encode()).hexdigest()}
     return {name: text}
 

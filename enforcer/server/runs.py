@@ -29,8 +29,9 @@ from enforcer.ipc.messages import (
     Withdraw,
 )
 from enforcer.server.agent_api import STOPPING, AgentApi, Answer, Reply, failure
-from enforcer.server.depth import decoded
 from enforcer.server.gateways import Gateways
+from enforcer.server.ledger import MAX_JSON_DEPTH
+from ingest.depth import decode_within
 from ingest.errors import StateError
 from ingest.log import controls
 from ingest.requests import Request, decode_error
@@ -130,7 +131,7 @@ class Run:
         if self._cut_off:
             return failure(503, STOPPING)
         try:
-            message = decoded(_decode, line)
+            message = decode_within(_decode, line, MAX_JSON_DEPTH)
         except ValueError as error:
             return failure(400, f"this is not a run's message: {decode_error(error, self._masker.known)}")
         try:

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from enforcer.server.agent_api import MAX_BODY_BYTES
-from enforcer.server.depth import MAX_JSON_DEPTH
+from enforcer.server.ledger import MAX_JSON_DEPTH
 from ingest.log import journal
 from ingest.log.reader import last_seq
 from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, audit, connected, line_for
