@@ -1,17 +1,15 @@
 """What an event is, and the log that keeps it. Internal: the public API is the `enforcer` package.
 
-- `values` and `extensions`: Cedar's values, as plain Python objects.
-- `event`: the one record that everything else passes around.
-- `schema` and `conform`: what events may look like, and whether a value or an event does.
-- `requests`: plain JSON to a typed event.
-- `vocabulary`: the built-in actions.
-- `tools`: tool calls as those actions, and tools' own typed actions.
-- `harnesses`: one descriptor for each harness.
-- `paths` and `urls`: how events spell them.
-- `links`, `git_index` and `git_parts`: a file's other names, whether Git has its content, and what it is to Git.
-- `text` and `toml`: reading files, quoting strings, and making them safe to show.
-- `code`: generated Python that no text from a policy or an event can get into.
-- `log`: the state directory, with its journal and its DuckDB log.
+An **event** is the one record that everything else passes around: a request, or its response or error. Its fields hold
+Cedar's **values**, as plain Python objects. A **schema** says what events may look like, and plain JSON becomes an
+event only by conforming to one.
+
+The **built-in actions**, such as `fs:read`, are the vocabulary in which the sandbox, the gateway, hooks and imports all
+describe what an agent does. Each builds an action's **inputs** with the same function, and spells paths and URLs in
+the same way, so one rule covers them all. A **harness** is a program that gives a model its tools. Its descriptor says
+which requests each **tool call** raises.
+
+The **log** keeps events in a state directory: first in a journal, and then in DuckDB.
 
 Nothing here knows about policies.
 """

@@ -1,7 +1,8 @@
 """The inputs of each built-in action: their declaration in Cedar, and the one function that builds them.
 
 Whatever raises a request builds its inputs here. Give a new field a keyword with no default, and mypy lists every
-producer that must now say what it knows. An optional field that is given as None is left out.
+producer that must now say what it knows. An optional field that is given as None is left out. Declare a new
+field in `ADDED`, so that the schemas which users have saved go on working.
 """
 
 import shlex
@@ -27,7 +28,7 @@ FILE_FACTS = {
     "git_part": "String",
     "git_keys": "Set<String>",
 }
-"""What tells one deed on a file from another. A Bool is true or absent. A schema that lacks these does not get them."""
+"""What tells one deed on a file from another. A Bool is true or absent."""
 
 
 def file_inputs(
@@ -162,3 +163,14 @@ RESOLVE = "destination: String, kind: String, count: Long, tokens: Set<String>"
 def resolve_inputs(*, destination: str, kind: str, count: int, tokens: list[str]) -> Inputs:
     """For `data:resolve`. `count` is of all the tokens, of which `tokens` may list only the first."""
     return _given(destination=destination, kind=kind, count=count, tokens=tokens)
+
+
+ADDED: dict[str, dict[str, str]] = {"fs": FILE_FACTS}
+"""The inputs that an older schema may lack, with their types, by the part of an action's name before the colon.
+
+Each is optional, and a request does not carry it unless the schema in force declares it.
+"""
+
+
+def added_to(action: str) -> dict[str, str]:
+    return ADDED.get(action.partition(":")[0], {})

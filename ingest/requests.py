@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from ingest.conform import SCOPE_FIELDS, Mismatch, missing, value_mismatches
 from ingest.errors import InputError, did_you_mean
 from ingest.event import NO_ENTITIES, Channel, Event
-from ingest.inputs import FILE_FACTS
+from ingest.inputs import added_to
 from ingest.plain import Reader, Readers
 from ingest.schema import EntityOf, Pin, RecordOf, Reference, Schema, Signature, type_at
 from ingest.text import shorten
@@ -106,8 +106,8 @@ class _Form:
         self.has_session = "sessionId" in attributes
         self.needs_context = bool(rest.keys() - declared.context.optional)
         self.input = readers.of(inputs := attributes.get("input", RecordOf()), "input")
-        if action.type == ACTION_TYPE and action.id.startswith("fs:") and isinstance(inputs, RecordOf):
-            self.input = _without(FILE_FACTS.keys() - inputs.attributes.keys(), self.input)
+        if action.type == ACTION_TYPE and isinstance(inputs, RecordOf):
+            self.input = _without(added_to(action.id).keys() - inputs.attributes.keys(), self.input)
         self.context = readers.of(RecordOf(rest, declared.context.optional), "context")
         self.outputs = output.attributes if isinstance(output, RecordOf) else {}
         # The action has happened by then, so an output that leaves a field out is still worth recording.

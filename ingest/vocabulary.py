@@ -29,8 +29,6 @@ _ENUMS = {
     "FsResponseResult": ("completed", "descriptor_issued", "indeterminate"),
 }
 ENUM_TYPES = frozenset(f"{NAMESPACE}::{name}" for name in _ENUMS)
-_FACTS = "".join(f", {name}?: {kind}" for name, kind in inputs.FILE_FACTS.items())
-
 
 _UTILITIES = (
     # Those that Box's own shell implements,
@@ -66,7 +64,7 @@ def _mcp_target(call: Any) -> str:
 VERBS = {
     **{
         f"fs:{name}": Verb(
-            inputs.FILE.format(operation=f"Fs{name.title()}Operation") + _FACTS,
+            inputs.FILE.format(operation=f"Fs{name.title()}Operation"),
             "result: FsResponseResult",
             itemgetter("path"),
         )
@@ -85,9 +83,14 @@ VERBS = {
 }
 
 
+def _optional(name: str, kind: str) -> str:
+    return f", {name}?: {kind}"
+
+
 def _action(name: str, verb: Verb) -> str:
     output = f"    output?: {{ {verb.output} }},\n" if verb.output else ""
-    context = f"    input: {{ {verb.input} }},\n{output}    sessionId: String\n"
+    added = "".join(_optional(field, kind) for field, kind in inputs.added_to(name).items())
+    context = f"    input: {{ {verb.input}{added} }},\n{output}    sessionId: String\n"
     return (
         f'action "{name}" appliesTo {{\n  principal: Agent,\n  resource: Resource,\n  context: {{\n{context}  }}\n}};'
     )
@@ -108,9 +111,16 @@ ACTION_SCHEMA = "\n".join(
 )
 
 
+def _without_added(schema: str) -> str:
+    for added in inputs.ADDED.values():
+        for name, kind in added.items():
+            schema = schema.replace(_optional(name, kind), "")
+    return schema
+
+
 def extends_built_in(schema: str) -> bool:
-    """Whether it starts with the built-in actions, as one from `enforcer schema` does, with or without `FILE_FACTS`."""
-    return schema.startswith((ACTION_SCHEMA, ACTION_SCHEMA.replace(_FACTS, "")))
+    """Whether it starts with the built-in actions, as one from any version's `enforcer schema` does."""
+    return _without_added(schema).startswith(_without_added(ACTION_SCHEMA))
 
 
 def event_schema(principal: str) -> str:

@@ -1,12 +1,10 @@
 """Recorded histories. Internal: the public API is the `enforcer` package.
 
-- `histories` finds them: live logs, imports, and trace `files`. Those are `dogwood_log` (with `dogwood_line`),
-  `json_lines`, or one of the `formats` that other programs write. `importing` stores them.
-- `replay` runs events through a `Monitor`, `mismatches` compares them to the schema, and `verdicts` prints.
-- `explanation` says why a verdict is so, `changes` where two differ, and `coverage` which rules were not tried.
-- `scenarios` and `testing` are a policy's tests, and `suggest` writes a policy.
-- `versions` is how a policy's sources are logged, and how a monitor is rebuilt from the log.
-- For an analyst: `sql` with `tables` and `prompt`, `tail`, `export` with `otlp`, `verify`, and `report`.
+A **history** is a sequence of events: a live log, an import, or a **trace**, which is a file. A **transcript** is a
+file that another program wrote, and its **format** turns it into events. A **replay** runs a history through a policy,
+and gives each request a verdict. The rest builds on that: the explanation of a verdict, the changes between two
+policies, a policy's **scenarios** and coverage, and a suggested policy. An analyst reads the same histories by SQL, in
+a report, or as an export.
 
 Nothing here enforces anything.
 """

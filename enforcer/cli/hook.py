@@ -7,8 +7,6 @@ import click
 
 from enforcer.cli import options
 
-_HARNESSES = ("claude-code", "codex")
-
 
 @click.group("hook")
 def command() -> None:
@@ -33,7 +31,7 @@ def _hook_command(harness: str) -> Callable[[str | None, str | None], None]:
     return decide
 
 
-for _harness in _HARNESSES:
+for _harness in options.HARNESSES_WITH_HOOKS:
     _help = f"Decide one payload of {_harness}'s, from standard input.\n\nThe status is 0 to go ahead, and otherwise 2."
     command.command(_harness, help=_help)(options.state(_hook_command(_harness)))
 
@@ -41,7 +39,7 @@ _settings = click.option("--settings", metavar="FILE", help="The file to edit.  
 
 
 @command.command()
-@click.argument("harness", type=click.Choice(_HARNESSES))
+@click.argument("harness", type=click.Choice(options.HARNESSES_WITH_HOOKS))
 @options.state
 @_settings
 def install(harness: str, state: str | None, config: str | None, settings: str | None) -> None:
@@ -53,7 +51,7 @@ def install(harness: str, state: str | None, config: str | None, settings: str |
 
 
 @command.command()
-@click.argument("harness", type=click.Choice(_HARNESSES))
+@click.argument("harness", type=click.Choice(options.HARNESSES_WITH_HOOKS))
 @_settings
 def uninstall(harness: str, settings: str | None) -> None:
     """Take the hook out again."""

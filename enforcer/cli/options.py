@@ -7,6 +7,10 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# `--help` imports only click, so these repeat what `ingest.harnesses` says. A test keeps the two alike.
+HARNESSES_FOR_INIT = ("claude-code", "codex", "pi", "opencode", "mini-swe-agent", "strands")
+HARNESSES_WITH_HOOKS = ("claude-code", "codex")
+
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(command: F) -> F:

@@ -106,7 +106,7 @@ class Harness(Struct, frozen=True):
     """Each is a `tool:call`, and then these requests."""
     hooks: Hooks | None = None
     transcript: str | None = None
-    """The name of its format in `traces.formats`."""
+    """The name of its format. The module in `traces.formats` has that name, with `_` for `-`."""
     settings: tuple[str, ...] = ()
     """Its files in a project, which can make it run a program. A `*` stands for any text."""
     launch: Launch | None = None

@@ -1,9 +1,9 @@
 """Tool calls as the built-in actions, whichever harness, framework or transcript they come from.
 
-- `call`: a tool call, the requests that it raises, and how it ended. `results` and `loose_json` read what servers send.
-- `table`: the requests of a call, by its harness's descriptor, which is built from `mappers`.
-- `shell` turns a line of bash into requests, with `grammar`, `words` and `programs`. `effects` makes each.
-- `operands`, `options`, `finding` and `globs` read which files a command names, and `files` what it does to them.
-- `machine` looks at those files, and `budget` bounds all this work.
-- `typed`: a tool's own action, with types from `json_schema` and values from `fitting`.
+A **tool call** has a name and arguments. A **mapper**, from the harness's descriptor, turns it into **effects**: the
+requests that the sandbox and the gateway would raise for the same deed. For a shell tool, that means parsing the line
+and knowing which files each program names. Mappers look at files only through an `AgentMachine`, and all their work
+has a **budget**. If the effects cannot be told, the call is `NotUnderstood`, and is denied.
+
+A tool that has a JSON Schema can also have a **typed action** of its own, whose inputs are its arguments.
 """

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from ingest import inputs
-from ingest.vocabulary import VERBS
+from ingest.vocabulary import ACTION_SCHEMA, VERBS
 
 BUILDERS = {
     **{action: inputs.file_inputs for action in VERBS if action.startswith("fs:")},
@@ -27,7 +27,8 @@ FACTS = {
 
 def declared(action, with_optional):
     """The types by name. An operation is given as a string."""
-    fields = re.findall(r"(\w+)(\??): ([\w<>]+)", re.sub(r"Fs\w+Operation", "String", VERBS[action].input))
+    text = re.search(rf'action "{action}".*?input: {{(.*?)}}', ACTION_SCHEMA, re.DOTALL)[1]
+    fields = re.findall(r"(\w+)(\??): ([\w<>]+)", re.sub(r"Fs\w+Operation", "String", text))
     return {name: kind for name, optional, kind in fields if with_optional or not optional}
 
 

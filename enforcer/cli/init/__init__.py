@@ -16,7 +16,7 @@ from enforcer.cli import options
 )
 @click.option(
     "--harness",
-    type=click.Choice(["claude-code", "codex", "pi", "opencode", "mini-swe-agent", "strands"]),
+    type=click.Choice(options.HARNESSES_FOR_INIT),
     help="The agent to set up.",
 )
 @click.option("--host", "hosts", metavar="HOST", multiple=True, help="A host that the agent may reach. Repeatable.")

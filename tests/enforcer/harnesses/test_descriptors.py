@@ -21,8 +21,8 @@ def choices(command):
 
 
 def test_the_command_offers_the_harnesses_that_have_descriptors():
-    assert choices(init.command) == [*LAUNCHES]
-    assert choices(hook.install) == choices(hook.uninstall) == [*INSTALLATIONS]
+    assert sorted(choices(init.command)) == sorted(LAUNCHES)
+    assert sorted(choices(hook.install)) == sorted(choices(hook.uninstall)) == sorted(INSTALLATIONS)
 
 
 def test_what_a_descriptor_names_exists():
