@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,7 +61,9 @@ def display_width(text: str) -> int:
     """How many columns of a terminal printable `text` takes."""
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    from wcwidth import wcswidth  # It takes 20 ms to import.
+
+    return wcswidth(text)
 
 
 def quote(text: str) -> str:
