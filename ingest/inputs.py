@@ -112,6 +112,11 @@ def connect_inputs(
     return _given(host=host, port=port, ip=ip, ip4=ip4, ip6=ip6)
 
 
+def recorded_connect_inputs(*, host: str, port: int) -> Inputs:
+    """For a connection of which a record says no more than this."""
+    return connect_inputs(host=host, port=port)
+
+
 HTTP = "host: String, port: Long, method: String, path: String, body_bytes: Long, intercepted: Bool"
 
 
@@ -139,6 +144,11 @@ def mcp_inputs(
 ) -> Inputs:
     """For `mcp:call`. `arguments` is canonical JSON."""
     return _given(server=server, method=method, tool=tool, prompt=prompt, uri=uri, arguments=arguments)
+
+
+def recorded_mcp_inputs(*, server: str, method: str, tool: str | None = None, uri: str | None = None) -> Inputs:
+    """For a call of which a record says no more than this."""
+    return mcp_inputs(server=server, method=method, tool=tool, uri=uri)
 
 
 TOOL = "tool: String, arguments?: String"

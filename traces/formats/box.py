@@ -7,11 +7,11 @@ from typing import Any
 from ingest.event import Verdict
 from ingest.inputs import (
     Inputs,
-    connect_inputs,
-    mcp_inputs,
     recorded_command_inputs,
+    recorded_connect_inputs,
     recorded_file_inputs,
     recorded_http_inputs,
+    recorded_mcp_inputs,
     tool_inputs,
 )
 from ingest.tools.call import Effect
@@ -28,10 +28,10 @@ _ITEMS = re.compile(r"(?P<method>initialize|(?:tools|prompts|resources|roots|log
 def _mcp_inputs(resource: str) -> Inputs:
     server, _, item = resource.partition("/")
     if ":/" in item:
-        return mcp_inputs(server=server, method="resources/read", uri=item)
+        return recorded_mcp_inputs(server=server, method="resources/read", uri=item)
     if _ITEMS.fullmatch(item):
-        return mcp_inputs(server=server, method=item)
-    return mcp_inputs(server=server, method="tools/call", tool=item)
+        return recorded_mcp_inputs(server=server, method=item)
+    return recorded_mcp_inputs(server=server, method="tools/call", tool=item)
 
 
 def _inputs(action: str, resource: str, about: dict[str, Any]) -> Inputs:
@@ -50,7 +50,7 @@ def _inputs(action: str, resource: str, about: dict[str, Any]) -> Inputs:
     host, _, port = origin.rpartition(":")
     host, number = about.get("server.address", host), int(str(about.get("server.port", port)))
     if family != "http":
-        return connect_inputs(host=host, port=number)
+        return recorded_connect_inputs(host=host, port=number)
     method = about.get("http.request.method", "GET")
     return recorded_http_inputs(host=host, port=number, method=method, path=slash + path or "/")
 
