@@ -9,6 +9,6 @@ body is framed anew. So the host cannot read a request otherwise than the policy
   before it is connected to.
 - An *exchange* is one request and its reply. It takes the same steps, in the same order, for every request.
 - A *filter* adds one feature to an exchange, on named hooks between those steps. See `enforcer.gateway.filters`.
-- The *gate* is the only way to the decision service. It gives a *permit*, or raises a `Refusal`, which the connection
+- The *gate* is the only way to the decision service. It gives a *grant*, or raises a `Refusal`, which the connection
   sends to the client as the gateway's own reply.
 """

@@ -59,7 +59,7 @@ class Filter:
     async def on_allowed(self) -> bool:
         """May have more decided, and then `exchange.rewrite` the request.
 
-        Returns whether it had to wait. If so, the permits are reviewed and the host is connected to anew.
+        Returns whether it had to wait. If so, the grants are checked again and the host is connected to anew.
         """
         return False
 
