@@ -128,7 +128,7 @@ class Engine:
             except msgspec.ValidationError as error:
                 return Decision("deny", "", (), f"denied because the request is not valid: {error}")
         with self._lock:
-            begun = self._service.decide(request, b"", None if time is None else self._advance_to(time))
+            begun = self._service.decide(request, at=None if time is None else self._advance_to(time))
         return begun if isinstance(begun, Decision) else self._waited(begun)
 
     def _waited(self, begun: Decision | Waiting[Decision]) -> Decision:

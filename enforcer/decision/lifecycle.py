@@ -25,7 +25,8 @@ goes on. When the wait is given up (declined, expired, withdrawn or suspended), 
                  `--give up--> DENIED
 
 The state is kept by whoever may move it on: `Recent` for a request that is known by its id, a `Hold` while it waits,
-and a `Claim` once it has been taken. Each asks this table for the next state.
+and a `Claim` once it has been taken. Each asks this table for the next state. Only OPEN is not spelt out: it is an
+`Open`, which has the event that the outcome will repeat.
 """
 
 from enum import StrEnum, auto

@@ -85,8 +85,8 @@ class Grant(Struct):
             if claim.open and claim.has_outcome and (ended := TRANSITIONS[claim.state].get(_FINISH)):
                 claim.state = ended
                 found = _corrected(claim.open, masker.logged(inputs, "input")) if inputs else claim.open
-                outcome = Outcome("", claim.output if output is None else output, error)
-                point.end(found, Outcome("", None, error) if error else outcome, point.stamp())
+                result = claim.output if output is None else output
+                point.end(found, Outcome("", None if error else result, error), point.stamp())
 
     def split(self) -> list["Grant"]:
         """A grant for each request, where their outcomes differ."""
@@ -164,7 +164,8 @@ class DecisionService:
         point, holds, grant = self.point, self.holds, Grant(self, claims)
         if source is None or self.masker.may_be_in(source):
             for claim in claims:
-                claim.request, claim.output = self._masked(claim.request), self.masker.logged(claim.output, "output")
+                claim.request = self._masked(claim.request)
+                claim.output = claim.output and self.masker.logged(claim.output, "output")
         for claim in claims:
             request = claim.request
             if source and len(source) > MAX_REQUEST_BYTES:

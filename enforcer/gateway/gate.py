@@ -56,7 +56,8 @@ class Gate(Struct):
 
     async def durable(self) -> None:
         try:
-            await self.service.sync()
+            if synced := self.service.synced:
+                await synced()
         except StateError as error:
             raise Refusal(503, str(error)) from None
 
