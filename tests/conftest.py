@@ -9,11 +9,16 @@ import pytest
 pytest.register_assert_rewrite("tests.helpers")
 
 from tests.helpers import forks  # noqa: E402
-from tests.helpers.box import Box  # noqa: E402
+from tests.helpers.box import SLOWNESS, Box  # noqa: E402
 from tests.helpers.hosts import Host, start_proxy  # noqa: E402
+from tests.helpers.seeds import ROUNDS  # noqa: E402
 from tests.helpers.support import Server  # noqa: E402
 
 collect_ignore = [] if sys.platform == "linux" else ["enforcer/sandbox"]
+
+# Each test's time limit, in seconds. It is there to end a hang, so it is many times what the longest test takes.
+_ROUNDS = max(ROUNDS, int(os.environ.get("FAULT_ROUNDS", "1")))
+os.environ.setdefault("PYTEST_TIMEOUT", str(240 * SLOWNESS * _ROUNDS))
 
 
 def pytest_collection_modifyitems(items):
