@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: install bubblewrap programs bytecode demo test lint fuzz bench ship clean
+.PHONY: install bubblewrap programs bytecode demo test quick lint fuzz bench ship clean
 
 install: $(READY) bubblewrap bytecode
 
@@ -38,6 +38,10 @@ $(HARNESSES): .venv/%/package-lock.json: | $(READY) programs
 
 test: install programs $(HARNESSES)
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+# For the inner loop. tests/conftest.py says which tests these are.
+quick: install programs $(HARNESSES)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m quick
 
 lint: $(READY)
 	$(BIN)/ruff check .

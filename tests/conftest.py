@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -21,7 +22,25 @@ _ROUNDS = max(ROUNDS, int(os.environ.get("FAULT_ROUNDS", "1")))
 os.environ.setdefault("PYTEST_TIMEOUT", str(240 * SLOWNESS * _ROUNDS))
 
 
+def _mark_quick(items):
+    """`make quick` runs what is marked `quick` by hand, and what this marks:
+
+    - every test of the packages that do their work in the tests' own process;
+    - the first case of each other test, unless it uses a sandbox, is marked `fresh`, or runs on generated input.
+    """
+    seen = set()
+    for item in items:
+        folder, test = item.path.relative_to(Path(__file__).parent).parts[0], item.nodeid.partition("[")[0]
+        uses_sandbox = {"box", "each_box"} & {*item.fixturenames}
+        is_long = uses_sandbox or item.get_closest_marker("fresh") or folder in ("differential", "fuzz")
+        if folder in ("ingest", "rules", "compiler", "conformance") or not (is_long or test in seen):
+            item.add_marker(pytest.mark.quick)
+        seen.add(test)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
 def pytest_collection_modifyitems(items):
+    _mark_quick(items)
     for item in items if sys.platform != "linux" else ():
         if {"box", "each_box"} & {*item.fixturenames} and not {"brokered", "each_mode"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.skip(reason="it is of kernel mediation, which only Linux has"))

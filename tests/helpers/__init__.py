@@ -1,1 +1,5 @@
-"""What the tests share: real servers and sandboxes, mock hosts and models, and an operator's commands."""
+"""What tests share. A test module imports from here, and never from another test module.
+
+A test's file lies where its source does: `tests/enforcer/gateway` tests `enforcer/gateway`. The other folders cut
+across packages: `conformance`, `differential`, `faults`, `fuzz` and `stored`.
+"""

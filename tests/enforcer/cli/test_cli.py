@@ -20,6 +20,7 @@ pytestmark = pytest.mark.fresh
 TYPO = '// é\npermit (action == Box::Action::"fs:read") when { context.input.pth == "a" };'
 
 
+@pytest.mark.quick
 def test_the_demo_denies_the_fourth_post_and_the_upload_after_the_read(tmp_path):
     shown = run("demo", "--keep", tmp_path / "demo").stdout
     assert shown.count("to Slack: 200 posted with Bearer [REDACTED]") == 3

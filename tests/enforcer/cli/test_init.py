@@ -49,6 +49,7 @@ def project(box):
         (["--host", "API.Example.org", "--host", "*.example.com"], ["read", "edit", "run"]),
     ],
 )
+@pytest.mark.quick
 def test_each_level_allows_what_it_says(project, flags, allowed):
     project.outside(ENFORCER, "init", *flags)
     assert "no errors or warnings" in project.outside(ENFORCER, "check", "policy.dw").stdout

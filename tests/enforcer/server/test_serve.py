@@ -40,6 +40,7 @@ def open_log(state, **options):
 
 
 @pytest.mark.parametrize("flags", [(), ("--sync",), ("--engine", "pydatalog")])
+@pytest.mark.quick
 def test_fifty_clients_get_exactly_three_allows_and_a_kill_does_not_restore_the_budget(serve, flags):
     server = serve(BUDGET, *HTTP, *flags)
     barrier = threading.Barrier(50)

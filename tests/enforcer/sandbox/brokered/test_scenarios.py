@@ -5,6 +5,8 @@ import pytest
 from tests.helpers.box import NO_ENV, PERMIT_ALL, SECRET, forbid
 from tests.helpers.support import ROOT
 
+pytestmark = pytest.mark.quick
+
 POLICIES = ROOT / "examples/policies"
 
 
