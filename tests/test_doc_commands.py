@@ -21,7 +21,7 @@ from tests.helpers.support import ENFORCER, ROOT
 
 PAGES = {page.stem: page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 # CI itself runs these, or what they come to.
-ELSEWHERE = ("make demo", "make test", "source .venv/bin/activate")
+ELSEWHERE = ("make demo", "make lint", "make quick", "make test", "source .venv/bin/activate")
 PRELUDE = """set -e
 trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 started() { "$@" > ~/said 2>&1 & until grep -qs 'listening on' ~/said; do kill -0 $!; sleep 0.05; done; rm ~/said; }

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -100,3 +101,18 @@ def test_links_between_pages_lead_somewhere():
                 target,
                 anchor,
             )
+
+
+def test_the_code_of_the_recipes_loads():
+    recipes = re.findall(r"```py\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.S)
+    names = {}
+    for code in recipes:
+        exec(textwrap.dedent(code), names)
+    assert names["HARNESS"].name == "acme"
+    assert "on_send" in vars(names["Via"]).keys() & vars(names["Filter"]).keys()
+
+
+def test_the_source_files_that_the_pages_name_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    named = re.findall(r"`((?:ingest|rules|compiler|traces|enforcer|tests|examples)/[\w./]+)`", text)
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
