@@ -116,7 +116,7 @@ class Arrangement:
         return Static(self._layout(entries), links, is_program, ports, socket and self._spelling(socket))
 
     def governed(self) -> Layout:
-        """What the interpreters can reach through the broker."""
+        """What the interpreters can reach through the supervisor."""
         return self._layout([*self._planned(self._plan.agent), Entry(self.aliases, "own")])
 
     def agent(self) -> Static:

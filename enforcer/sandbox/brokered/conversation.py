@@ -1,4 +1,4 @@
-"""The broker's side of one call of an alias: each message, and what is open for it."""
+"""The supervisor's side of one call of an alias: each message, and what is open for it."""
 
 import errno
 import itertools

@@ -10,7 +10,7 @@ from contextlib import suppress
 from enforcer.ipc.link import Link
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.brokered.arrangement import Arrangement
-from enforcer.sandbox.brokered.broker import Broker
+from enforcer.sandbox.brokered.supervisor import Supervisor
 from enforcer.sandbox.judge import Project
 from enforcer.sandbox.listeners import Sockets
 from enforcer.sandbox.notices import Notices
@@ -49,19 +49,19 @@ def _remove(folder: str) -> None:
 
 class BrokeredRun:
     def __init__(self, plan: Plan, link: Link, notices: Notices, bounds: Bounds, project: Project) -> None:
-        self._plan, self._broker = plan, Broker(plan, link, notices, bounds, project)
-        self.repeat_interruption = self._broker.repeat_interruption
+        self._plan, self._supervisor = plan, Supervisor(plan, link, notices, bounds, project)
+        self.repeat_interruption = self._supervisor.repeat_interruption
 
     def run(self) -> int:
-        broker = self._broker
+        supervisor = self._supervisor
         # A socket's address is short, and the operator's own TMPDIR need not be.
         folder = os.path.realpath(tempfile.mkdtemp(prefix="enforcer-", dir="/tmp"))
         try:
-            platform = _platform(self._plan, broker.serve_on)
-            arrangement = Arrangement(self._plan, folder, places.PLATFORM, platform.ports, broker.token)
+            platform = _platform(self._plan, supervisor.serve_on)
+            arrangement = Arrangement(self._plan, folder, places.PLATFORM, platform.ports, supervisor.token)
             for sandbox in arrangement.every().values():
                 platform.check(sandbox)
-            return broker.run(platform, arrangement)
+            return supervisor.run(platform, arrangement)
         finally:
             with suppress(OSError):
                 _remove(folder)

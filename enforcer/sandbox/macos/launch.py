@@ -29,7 +29,7 @@ def _files_behind(streams: list[int]) -> list[str]:
 class Sandboxed:
     def __init__(self, process: subprocess.Popen[bytes], has_group: bool) -> None:
         self.pid, self._process, self._has_group = process.pid, process, has_group
-        process.returncode = 0  # The broker waits for it, so `subprocess` must not.
+        process.returncode = 0  # The supervisor waits for it, so `subprocess` must not.
 
     def end(self) -> None:
         """What has left the process group lives on, still in its sandbox."""

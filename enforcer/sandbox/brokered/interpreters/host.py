@@ -1,4 +1,4 @@
-"""A host program, which the broker starts in a sandbox of its own. Its streams are relayed from here."""
+"""A host program, which the supervisor starts in a sandbox of its own. Its streams are relayed from here."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""What the worker and the broker say to each other: MessagePack, after its length, on a Unix stream socket.
+"""What the worker and the supervisor say to each other: MessagePack, after its length, on a Unix stream socket.
 
 `by` is the number of the command that is asking, from its `Begun`.
 """
@@ -19,7 +19,7 @@ _MAX_BYTES = MAX_FILE_BYTES + (1 << 20)
 MAX_WORDS, _MAX_SEARCH = 250_000, 128 << 10
 """Of a command or an environment, and of a PATH. No kernel would start much more."""
 MAX_DEPTH = 256
-"""Of directories. The broker holds each on the way, and the worker goes through a tree by recursion."""
+"""Of directories. The supervisor holds each on the way, and the worker goes through a tree by recursion."""
 
 
 class _Message(Struct, tag=True, array_like=True, forbid_unknown_fields=True):

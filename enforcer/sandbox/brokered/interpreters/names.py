@@ -1,4 +1,4 @@
-"""The commands that the worker runs itself, so that what they do to files is decided. The broker reads this too."""
+"""The commands that the worker runs itself, so that what they do to files is decided. The supervisor reads this too."""
 
 SHELLS = ("bash", "sh", "zsh", "dash")
 PYTHONS = ("python", "python3")

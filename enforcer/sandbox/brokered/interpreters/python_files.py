@@ -1,4 +1,4 @@
-"""Monty's calls on its operating system, as the broker's file operations. As in kernel mode, an open is one request."""
+"""Monty's system calls, as the supervisor's file operations. As under kernel mediation, an open is one request."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""The broker, as the worker calls it. A refusal or a failure is an `OSError`."""
+"""The supervisor, as the worker calls it. A refusal or a failure is an `OSError`."""
 
 import errno
 import os

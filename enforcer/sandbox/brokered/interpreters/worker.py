@@ -1,6 +1,6 @@
 """The worker's first process. It keeps others waiting, each of which takes one call of an alias and then ends.
 
-Its standard input is the broker's socket, and its standard output the aliases' listener.
+Its standard input is the supervisor's socket, and its standard output the aliases' listener.
 """
 
 import asyncio
@@ -73,7 +73,7 @@ async def _attend(alias: socket.socket, call: Invocation) -> bytes:
 
 
 def _accepted(listener: socket.socket, control: socket.socket) -> socket.socket:
-    """The broker never writes on `control`, so that is readable once it has gone."""
+    """The supervisor never writes on `control`, so that is readable once it has gone."""
     while control not in select.select([listener, control], [], [])[0]:
         with suppress(BlockingIOError):  # Another process has taken it.
             (alias := listener.accept()[0]).setblocking(True)

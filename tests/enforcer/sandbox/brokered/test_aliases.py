@@ -156,7 +156,7 @@ def test_output_that_is_cut_is_a_failure(brokered):
 
 
 def test_a_program_is_granted_the_files_that_were_judged_and_no_others(brokered):
-    """The link leads to the run's own /tmp for the broker, and would lead to the machine's for anyone else."""
+    """The link leads to the run's own /tmp for the supervisor, and would lead to the machine's for anyone else."""
     outside = brokered.write("../program", f"#!/usr/bin/perl\nprint '{SECRET}'", 0o755).resolve()
     with tempfile.NamedTemporaryFile(dir="/tmp") as shared:
         shutil.copy(outside, shared.name)

@@ -191,8 +191,8 @@ from enforcer.sandbox.macos import launch, profile
 profile.canonical = str
 places.PLATFORM, launch.SANDBOX_EXEC = "macos", sys.argv.pop(1)
 if sys.argv.pop(1) == "unprobed":
-    from enforcer.sandbox.brokered import broker
-    broker.require_denials = lambda *_: None
+    from enforcer.sandbox.brokered import supervisor
+    supervisor.require_denials = lambda *_: None
 from enforcer.cli import main
 main()
 """

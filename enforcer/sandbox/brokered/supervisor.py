@@ -56,7 +56,7 @@ def _is_in_foreground() -> bool:
     return False
 
 
-class Broker:
+class Supervisor:
     def __init__(self, plan: Plan, link: Link, notices: Notices, bounds: Bounds, project: Project) -> None:
         self._project = project
         self._plan, self._link, self._notices, self.token = plan, link, notices, os.urandom(16).hex()
