@@ -10,6 +10,7 @@ import selectors
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -41,6 +42,7 @@ _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
 _PASSED_ON = (*_FROM_TERMINAL, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _WORKER = "from enforcer.sandbox.brokered.interpreters.worker import main; main()"
 _NOT_STARTED, _MAX_CONVERSATIONS = 126, 200
+_GRACE_SECONDS = 2
 
 
 class _Program(Struct):
@@ -48,6 +50,7 @@ class _Program(Struct):
     start: Start
     waiter: socket.socket
     """The worker sends signals on it, and is told the status."""
+    is_signalled: bool = False
 
 
 def _is_in_foreground() -> bool:
@@ -111,15 +114,25 @@ class Supervisor:
         waits, bounds = self._waits, self._bounds
         while self._status is None:
             idle = SAMPLE_SECONDS if waits.entries or bounds.is_sampling else None
-            for key, _ in self._selector.select(0 if self._link.released else idle):
-                if self._selector.get_map().get(key.fd) is key:
-                    key.data()
+            self._read_events(0 if self._link.released else idle)
             waits.attend()
             self._publish_denials()
             own = self._platform.processes * (len(self._own) + len(self._programs)) + 1
             if bounds.is_sampling and self._status is None and bounds.must_stop(own):
                 return KILLED
+        self._await_signalled_programs()
         return self._status
+
+    def _read_events(self, timeout: float | None) -> None:
+        for key, _ in self._selector.select(timeout):
+            if self._selector.get_map().get(key.fd) is key:
+                key.data()
+
+    def _await_signalled_programs(self) -> None:
+        """The agent can end before a program that got the same signal, whose status belongs in the log too."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while any(program.is_signalled for program in self._programs.values()) and time.monotonic() < deadline:
+            self._read_events(deadline - time.monotonic())
 
     def _start_worker(self) -> None:
         arrangement, (ours, its_end) = self._arrangement, socket.socketpair()
@@ -171,7 +184,7 @@ class Supervisor:
         """The agent shares the process group, so what a terminal sends has reached it already."""
         for number in filter(_PASSED_ON.__contains__, numbers):
             self._is_interrupted |= number == signal.SIGINT
-            if not (number in _FROM_TERMINAL and _is_in_foreground()):
+            if self._status is None and not (number in _FROM_TERMINAL and _is_in_foreground()):
                 os.kill(self._own[-1].pid, number)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -284,7 +297,9 @@ class Supervisor:
 
     def _signal_program(self, pid: int) -> None:
         """It is killed if the worker hangs up."""
-        waiter, number = self._programs[pid].waiter, int(signal.SIGKILL)
+        program = self._programs[pid]
+        program.is_signalled = True
+        waiter, number = program.waiter, int(signal.SIGKILL)
         with suppress(OSError, ValueError):
             (number,) = waiter.recv(1)
         if number == signal.SIGKILL:
