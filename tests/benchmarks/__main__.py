@@ -15,6 +15,7 @@ from tests.benchmarks import (
     sandboxed,
     serving,
     soak,
+    starting,
     tool_calls,
 )
 
@@ -22,7 +23,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(serving.latency, serving.throughput, serving.waiting, replays.usage),
-        *(sandboxed.start, sandboxed.work, sandboxed.opens, sandboxed.alias, proxying.gateway, proxying.crowd),
+        *(starting.start, sandboxed.work, sandboxed.opens, sandboxed.alias, proxying.gateway, proxying.crowd),
         *(tool_calls.broker, tool_calls.hook, protecting.tokens, protecting.unprotected),
         *(replays.trace, replays.window, replays.log, replays.memory, replays.restart),
         *(framing.frame_growth, parsing.parsing),

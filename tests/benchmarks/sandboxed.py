@@ -1,4 +1,4 @@
-"""Work under `enforcer run`, against the same work with no sandbox, and its start against sandbox-runtime's."""
+"""Work under `enforcer run`, against the same work with no sandbox."""
 
 import contextlib
 import os
@@ -8,12 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ingest.log.state import take_lock
 from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
 from tests.helpers.box import PREFIXES
-from tests.helpers.support import ENFORCER, ROOT, Server, sql
+from tests.helpers.support import ENFORCER, ROOT, SHARED, sql
 
-SRT = ROOT / ".venv/srt/node_modules/.bin/srt"
 POLICY = """
 permit (principal, action, resource);
 forbid (principal, action == Box::Action::"fs:read", resource) when { context.input.path like "*/.env" };
@@ -22,38 +20,17 @@ when temporal { formerly within 1d Box::Action::"fs:read"::response{ input.path 
 """
 
 
-def _project(folder, name, workspace=None):
+def project(folder, name, workspace=None):
     """The `run` command for a workspace, that workspace, and its state directory."""
     (base := folder / name).mkdir()
     (workspace := workspace or base / "project").mkdir(exist_ok=True)
     (base / "policy.dw").write_text(POLICY)
     reads = [prefix for prefix in PREFIXES if not Path(prefix).is_relative_to(workspace)]
+    reads += [str(SHARED.resolve())] if SHARED.exists() else []  # The compiler's tests read it.
     (base / "box.toml").write_text(
         f'name = "bench"\nbox_dir = "{base}/state"\npolicy = "policy.dw"\nagent.filesystem.read = {reads}\n'
     )
     return [ENFORCER, "run", "--config", str(base / "box.toml"), "--"], workspace, base / "state"
-
-
-def start(folder):
-    run, workspace, state = _project(folder, "start")
-
-    def timed(*command):
-        return lambda: seconds(lambda: subprocess.run(command, cwd=workspace, capture_output=True, check=True))
-
-    def alone():
-        try:
-            return timed(*run, "true")()
-        finally:
-            os.close(take_lock(state, lambda: True))  # Its `serve` has ended.
-
-    ours, peer = in_turn(10, alone, timed(SRT, "true"))
-    yield Result("`run -- true` against `srt true`", ours * 1e3, peer * 1e3, "ms", at_most=0.75)
-    server = Server(state.with_name("policy.dw"), state).ready()
-    try:
-        ours, peer = in_turn(10, timed(*run, "true"), timed(SRT, "true"))
-    finally:
-        server.stop()
-    yield Result("The same with `serve` up", ours * 1e3, peer * 1e3, "ms", at_most=0.4)
 
 
 _ALIAS = """
@@ -66,7 +43,7 @@ for line in sys.stdin:
 
 
 def alias(folder):
-    run, workspace, _ = _project(folder, "alias")
+    run, workspace, _ = project(folder, "alias")
     command = [*run[:2], "--mediation", "brokered", *run[2:], sys.executable, "-c", _ALIAS]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen(command, cwd=workspace, **pipes) as agent:
@@ -114,7 +91,7 @@ def _until_status(lines):
 def _compared(run, workspace, rounds, line):
     with _shell(run, workspace) as (inside, _), _shell([], workspace) as (outside, _):
         untimed = [re.sub(r" in [\d.]+s", "", "".join(do(line))) for do in (inside, outside)]
-        assert untimed[0] == untimed[1]
+        assert untimed[0] == untimed[1], untimed
         return [
             1e3 * best
             for best in in_turn(rounds, *(lambda do=do: seconds(lambda: do(line)) for do in (inside, outside)))
@@ -122,7 +99,7 @@ def _compared(run, workspace, rounds, line):
 
 
 def work(folder):
-    run, workspace, state = _project(folder, "work")
+    run, workspace, state = project(folder, "work")
     sources = sorted(ROOT.glob("[cir]*/*.py"))
     for number in range(2000):
         (path := workspace / f"package{number % 40}" / f"module{number}.py").parent.mkdir(exist_ok=True)
@@ -135,13 +112,13 @@ def work(folder):
     yield Result("`grep -r`, 2,000 files", *_compared(run, workspace, 10, grep), "ms", at_most=25)
     logged = sql(state, "SELECT count(*) AS n FROM files WHERE path LIKE '%.py' AND result = 'descriptor_issued'")
     assert logged == [{"n": 11 * 2000}]
-    run, workspace, _ = _project(folder, "tests", ROOT)
+    run, workspace, _ = project(folder, "tests", ROOT)
     tests = f"{sys.executable} -B -m pytest -q -p no:cacheprovider tests/compiler"
     yield Result("This project's compiler tests", *_compared(run, workspace, 5, tests), "ms", at_most=1.3)
 
 
 def opens(folder):
-    run, workspace, _ = _project(folder, "opens")
+    run, workspace, _ = project(folder, "opens")
     for number in range(1000):
         (workspace / str(number)).touch()
     loop = f"{sys.executable} -c 'import os; [os.close(os.open(str(n %% 1000), 0)) for n in range(%d)]'"
