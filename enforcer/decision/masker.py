@@ -35,6 +35,7 @@ Message = TypeVar("Message", bound=msgspec.Struct)
 _NAMING_FIELDS = ("sessionId", "uid", "parents")
 _COMPARING = ("==", "!=", "contains", "containsAll", "containsAny")
 _HASH_BYTES = 12
+_SIGN_CHARS = 4
 _encode = msgspec.json.Encoder().encode
 
 
@@ -50,6 +51,11 @@ class Masker:
     def mask_forms(self, rules: Sequence[tree.Rule]) -> None:
         """From now on, mask secrets of a well-known form too, as far as these rules let it be done."""
         self._forms, self.is_on = FormMasker(rules), True
+
+    @property
+    def signs(self) -> tuple[str, ...]:
+        """The end of each known secret. It tells where one may be, and is too short to give one away."""
+        return tuple(secret[-_SIGN_CHARS:] for secret in self._known)
 
     def may_be_in(self, source: bytes) -> bool:
         """A quick test of some JSON. If it fails, there is nothing in it to mask."""

@@ -5,7 +5,7 @@ a budget exact.
 """
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -18,7 +18,7 @@ from enforcer.decision.recent import Open, Recent
 from ingest.conform import Mismatch
 from ingest.errors import InputError, StateError
 from ingest.event import HELD, SECOND, Cause, Event, Retry, Verdict
-from ingest.log.row import Row, notes_of, to_row
+from ingest.log.row import Row, notes_of, to_event, to_row
 from ingest.plain import MAX_PROBLEMS
 from ingest.requests import DEFAULT_SESSION, EventBuilder, Outcome, Request, refitted
 from ingest.schema import Schema
@@ -27,14 +27,17 @@ from ingest.values import Entity, Record
 from ingest.vocabulary import target
 from rules import monitor
 from rules.later import Later
+from rules.needs import needs
 
 UNKNOWN_ACTION_TYPE = "?"
 
 _MAX_REMEMBERED = 10_000
+_NOT_COUNTED = "an earlier event was not counted ({!r}), so the policy must be loaded again"
 _new = tuple.__new__
 # To look a member up takes as long as a call, so the paths of every request use these.
 _REPORT, _TAKE = Trigger.REPORT, Trigger.TAKE
 _DENIED, _HELD = TRANSITIONS[State.NEW][Trigger.DENY], TRANSITIONS[State.NEW][Trigger.HOLD]
+_GRANTED = TRANSITIONS[State.OPEN][Trigger.TAKE]
 
 
 class Ledger(Protocol):
@@ -44,6 +47,9 @@ class Ledger(Protocol):
         """An id for the request that is recorded next, or this many after that."""
 
     def tools_loaded(self, schema: str, now: int) -> None: ...
+
+    def adopt(self, row: Row) -> None:
+        """This one does not raise: the row is safe where it came from, and is recorded before any later one."""
 
     def decided(
         self,
@@ -93,6 +99,7 @@ class DecisionPoint:
         self.time = last_time
         self._tap: list[tuple[Event, Verdict | None]] | None = None
         self._suspended: dict[str | None, str] = {}
+        self._catch_up: Callable[[], None] | None = None
         self.install(decider)
 
     def install(self, decider: monitor.Monitor) -> None:
@@ -103,6 +110,7 @@ class DecisionPoint:
         modes = set() if decider.program.observes else {rule.mode for rule in self.rules}
         self.may_hold, self.may_delay = bool(modes & {"ask", "delay"}), "delay" in modes
         self._later: Later | None = None
+        self._needed: dict[tuple[str, str], bool] = {}
         self._wordings: dict[monitor.Decision, tuple[tuple[str, ...], str]] = {}
         self.fault: str | None = None
         """Why the monitor's windows can no longer be trusted, if they cannot."""
@@ -120,7 +128,17 @@ class DecisionPoint:
         if self._ledger:
             self._ledger.tools_loaded(schema, self.stamp())
 
+    def before_each_stamp(self, catch_up: Callable[[], None]) -> None:
+        """`catch_up` has this `adopt` whatever has been decided elsewhere."""
+        self._catch_up = catch_up
+
     def stamp(self) -> int:
+        """The time of the next event. The history is then complete up to it."""
+        if self._catch_up:
+            self._catch_up()
+        return self._tick()
+
+    def _tick(self) -> int:
         now = time.time_ns()
         self.time = now if now > self.time else self.time + 1
         return self.time
@@ -150,7 +168,7 @@ class DecisionPoint:
         ledger = self._ledger
         assert ledger
         assert not self.may_delay  # Another request may then have to be decided among these.
-        times = [self.stamp() for _ in requests]
+        times = [self.stamp(), *(self._tick() for _ in requests[1:])]
         events = [self._typed(r, times[ahead], ledger.request_id(ahead)) for ahead, r in enumerate(requests)]
         drafts = [isinstance(e, Event) and (e, to_row(e, r.channel)) for r, e in zip(requests, events, strict=True)]
         answers, numbered = [], True
@@ -330,6 +348,30 @@ class DecisionPoint:
         ending = denials.named(decision, self.rules) if decision.cause == HELD else ending
         return self._refuse(request, event.time, Cause.REVOKED, rules, ending, {})
 
+    def adopt(self, row: Row) -> None:
+        """Makes the next event of a request that a run has allowed by itself, or of the outcome of one."""
+        assert self._ledger and row.request_id
+        row.time_ns = self.time = max(row.time_ns, self.time + 1)
+        self._ledger.adopt(row)
+        if row.verdict:
+            self._recent.add(row.request_id, _GRANTED)
+        if (is_needed := self._needed.get((row.action, row.kind))) is None:
+            is_needed = self._needed[row.action, row.kind] = any(
+                need.action is None or (need.action.id, need.kind) == (row.action, row.kind)
+                for need in needs(self._monitor.program)
+            )
+        if is_needed:
+            try:
+                self._commit(to_event(row), "allow" if row.verdict else None)
+            except Exception as error:  # The rows after this one must still be recorded.
+                self.fault = _NOT_COUNTED.format(error)
+
+    def take_adopted(self, row: Row) -> Open:
+        """As `take`, for an adopted request whose outcome is yet to come."""
+        assert row.request_id
+        self._recent.add(row.request_id, Open(to_event(row), row.channel))
+        return self.take(row.request_id)[0]
+
     def knows(self, request_id: str) -> bool:
         return request_id in self._recent
 
@@ -370,7 +412,7 @@ class DecisionPoint:
         try:
             self._monitor.commit(event, verdict)
         except BaseException as error:
-            self.fault = f"an earlier event was not counted ({error!r}), so the policy must be loaded again"
+            self.fault = _NOT_COUNTED.format(error)
             raise
 
     def _wording(self, decision: monitor.Decision, remember: bool = True) -> tuple[tuple[str, ...], str]:

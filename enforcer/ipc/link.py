@@ -25,6 +25,7 @@ from enforcer.ipc.messages import (
     Decide,
     Handover,
     LimitReached,
+    OpenBuffer,
     Recheck,
     Refuse,
     Released,
@@ -36,6 +37,9 @@ from ingest.errors import InputError, StateError
 from ingest.paths import as_text
 from ingest.text import read_text
 
+ASKED_BEFORE_BUFFERING = 200
+"""To load the evaluator takes about as long as this many round trips, so a short run does without."""
+
 _ANSWER_SECONDS = 30
 _ATTACH_SECONDS = 120
 _READY = "enforcer: listening on "
@@ -45,6 +49,8 @@ _decode = msgspec.json.Decoder(Answer).decode
 
 
 _Question = Decide | Report | Refuse | Trust | Withdraw | Recheck | LimitReached
+Shortcut = Callable[[object], Answer | None]
+"""Answers a message without `serve`, if it can."""
 
 
 class Lost(StateError):
@@ -73,6 +79,9 @@ class Link:
         self.released: list[Released] = []
         """Those that have come, for whoever waits for them to take."""
         self._unread = b""
+        self._shortcut: Shortcut | None = None
+        self._make_shortcut: Callable[[], Shortcut] | None = None
+        self._asked = 0
         self.socket = socket.socket(socket.AF_UNIX)
         try:
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # Python's own time-outs cost a call each.
@@ -83,7 +92,7 @@ class Link:
             self.socket.close()
             raise
 
-    def exchange(self, message: Attach | _Question) -> bytes:
+    def exchange(self, message: Attach | OpenBuffer | _Question) -> bytes:
         try:
             self.socket.sendall(_encode(message) + b"\n")
         except OSError as error:
@@ -108,7 +117,17 @@ class Link:
                 answer = line
         return answer
 
+    def once_busy(self, make_shortcut: Callable[[], Shortcut]) -> None:
+        self._make_shortcut = make_shortcut
+
     def send(self, message: _Question) -> Answer:
+        if self._make_shortcut and self._asked >= ASKED_BEFORE_BUFFERING:
+            make, self._make_shortcut = self._make_shortcut, None
+            with suppress(ImportError):  # enforcer has been removed or upgraded since the run began.
+                self._shortcut = make()
+        if self._shortcut and (answer := self._shortcut(message)):
+            return answer
+        self._asked += 1
         return _decode(self.exchange(message))
 
     @cached_property

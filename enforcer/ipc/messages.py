@@ -11,7 +11,7 @@ from msgspec import Struct
 from enforcer.config.routes import Egress
 from ingest.event import Channel
 
-VERSION = 2
+VERSION = 3
 GREETING = b'{"type":"Attach"'
 RELEASED = b'["Released"'
 
@@ -107,6 +107,23 @@ class LimitReached(Struct, tag=True, array_like=True):
 
 class Trust(Struct, tag=True, array_like=True):
     """Asks for the gateway's certificate."""
+
+
+class OpenBuffer(Struct, tag=True, array_like=True):
+    """Asks for a buffer, so that the run can decide by itself what needs no history."""
+
+    policy: str
+    """The digest of the policy whose program the run has, if it has one."""
+
+
+class BufferReply(Struct):
+    name: str = ""
+    """The buffer's, in the state directory. It is empty if the run must go on asking."""
+    policy: str = ""
+    program: bytes = b""
+    """The part of the policy that needs no history, pickled, unless the run has it already."""
+    signs_of_secrets: tuple[str, ...] = ()
+    """A request that has one of these must go to `serve`."""
 
 
 class Handover(Struct):

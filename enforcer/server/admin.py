@@ -135,6 +135,9 @@ class AdminApi:
         by, note = self._masker.known(request.by), self._masker.logged(request.note)
         session = None if request.session is None else self._masker.known(request.session)
         why = denials.suspension(session, by, note)
+        buffers = self._runs.buffers
+        with suppress(StateError):  # The suspension must still begin. This is tried again below, and then reported.
+            buffers.close()
         try:
             self._api.note(controls.SUSPEND, session, session, {"by": by, "note": note})
             self._recorder.journal.sync()
@@ -142,6 +145,7 @@ class AdminApi:
             raise StateError(f"it is suspended, but only until `serve` stops, since {error}") from None
         finally:
             self._service.suspend(session, why)
+        buffers.close()
         return admin_requests.Done(why)
 
     def _resume(self, request: admin_requests.Resume) -> admin_requests.Done:
@@ -164,6 +168,7 @@ class AdminApi:
             state = self._recorder.state
             cut = await in_thread(lambda: retention.planned(state, request.before, request.force))
             if cut.removed:
+                self._runs.buffers.close()  # After a kill, rows that the log lacks would be taken from them again.
                 self._recorder.journal.end_file()
                 self._api.note(controls.PRUNE, None, None, msgspec.to_builtins(cut))
             await self._exported()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -71,12 +72,36 @@ class JournalLedger:
         self._random = ""
         self._listener = listener
         self._failure: str | None = None
+        self._backlog: deque[Row] = deque()
+        """Rows from runs' buffers. They have their places in the history, so no other row is recorded before them."""
 
     def policy_loaded(self, sources: Sources, program: Program, now: int) -> str:
         row = versions.control_row(sources, now)
         self._append(row)
         self._policy, self._read, self._schema = cast(str, row.policy), fields_read(program), program.schema
         return self._policy
+
+    @property
+    def policy(self) -> str:
+        """The digest of the one in force."""
+        return self._policy
+
+    @property
+    def next_seq(self) -> int:
+        return self._recorder.seq + len(self._backlog) + 1
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._backlog)
+
+    def adopt(self, row: Row) -> None:
+        self._backlog.append(row)
+
+    def flush(self) -> None:
+        """Commits the adopted rows, or raises `StateError`."""
+        while self._backlog:
+            self._commit(self._backlog[0])
+            self._backlog.popleft()
 
     def tools_loaded(self, schema: str, now: int) -> None:
         self._append(versions.tools_row(schema, self._policy, now))
@@ -85,7 +110,7 @@ class JournalLedger:
         """The row's number, by which it can be found, and 64 random bits, so that only whoever asked knows the id."""
         random = self._random or os.urandom(512).hex()
         self._random = random[16:]
-        return f"{self._recorder.seq + 1 + ahead}-{random[:16]}"
+        return f"{self.next_seq + ahead}-{random[:16]}"
 
     def row_of(self, request_id: str) -> int | None:
         """The number of the only row that can be this request, if there is one."""
@@ -179,6 +204,11 @@ class JournalLedger:
         self._failure = why
 
     def _append(self, row: Row) -> int:
+        if self._backlog:
+            self.flush()
+        return self._commit(row)
+
+    def _commit(self, row: Row) -> int:
         try:
             size = self._recorder.append(row)
         except StateError as error:

@@ -31,6 +31,7 @@ from enforcer.decision.service import DecisionService
 from enforcer.server import inside, unix
 from enforcer.server.admin import AdminApi
 from enforcer.server.agent_api import STOPPING, AgentApi
+from enforcer.server.buffers import Buffers
 from enforcer.server.durability import Drainer, Syncer
 from enforcer.server.gateways import EgressServices, Gateways
 from enforcer.server.handovers import Attend, Handovers
@@ -102,6 +103,9 @@ class _Server:
             synced=self._syncer.synced if options.sync else None,
         )
         self._tools = Tools(Calls(service), egress.protection)
+        # With `--sync`, an effect must wait for the disk. A run has only the default evaluator.
+        may_buffer = not options.sync and options.engine == "incremental"
+        self._buffers = Buffers(service, self._ledger, options.state, is_offered=may_buffer)
         self._stop = asyncio.Event()
         self._runs: Runs
 
@@ -126,8 +130,8 @@ class _Server:
     async def _reload(self) -> None:
         """The old policy goes on deciding while the new one reads the log, and then what has happened since."""
         policy = await in_thread(lambda: _load(self._options))
-        last = self._recorder.seq
-        with self._point.tapped() as tap:
+        with self._buffers.paused(), self._point.tapped() as tap:
+            last = self._recorder.seq
             await in_thread(
                 lambda: rebuild(
                     policy.monitor, policy.sources, partial(history, self._options.state, waiting=say), last
@@ -190,7 +194,7 @@ class _Server:
         api = AgentApi(service, self._ledger, options.state, tools)
         gateways = Gateways(egress, options.state, calls, say)
         config = options.config and os.path.abspath(options.config)
-        self._runs = Runs(service, api, gateways, config, self._stop_if_unused)
+        self._runs = Runs(service, api, gateways, self._buffers, config, self._stop_if_unused)
         admin = AdminApi(service, api, self._runs, self._recorder, egress.telemetry.written)
         self._install(service.policy)
         self._ledger.withdraw_left_waiting(self._point.stamp)

@@ -19,8 +19,10 @@ from enforcer.ipc import messages
 from enforcer.ipc.messages import (
     Attach,
     AttachReply,
+    BufferReply,
     Decide,
     LimitReached,
+    OpenBuffer,
     Recheck,
     Refuse,
     Released,
@@ -29,6 +31,7 @@ from enforcer.ipc.messages import (
     Withdraw,
 )
 from enforcer.server.agent_api import STOPPING, AgentApi, Answer, Reply, failure
+from enforcer.server.buffers import Buffers
 from enforcer.server.gateways import Gateways
 from enforcer.server.ledger import MAX_JSON_DEPTH
 from ingest.depth import decode_within
@@ -44,10 +47,10 @@ _MAX_RELEASED = 2048
 _Answered = tuple[messages.Answer, Grant | None]
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Decide | Report | Refuse | Trust | Withdraw | Recheck | LimitReached).decode
+_decode = msgspec.json.Decoder(Decide | Report | Refuse | Trust | Withdraw | Recheck | LimitReached | OpenBuffer).decode
 
 
-def _reply(message: messages.Answer | AttachReply) -> Reply:
+def _reply(message: messages.Answer | AttachReply | BufferReply) -> Reply:
     return 200, _encode(message) + b"\n"
 
 
@@ -60,10 +63,11 @@ class Runs:
         service: DecisionService,
         api: AgentApi,
         gateways: Gateways,
+        buffers: Buffers,
         config: str | None,
         none_left: Callable[[], None],
     ) -> None:
-        self.service, self.api, self.gateways = service, api, gateways
+        self.service, self.api, self.gateways, self.buffers = service, api, gateways, buffers
         self._config, self._none_left = config, none_left
         self.attached: set[Run] = set()
         self._is_closed = False
@@ -123,7 +127,7 @@ class Run:
         """The latest, for a `Recheck`."""
         self._pushing: set[asyncio.Task[None]] = set()
         self._tickets: dict[int, Grant] = {}
-        self._gateways = runs.gateways
+        self._gateways, self._buffers = runs.gateways, runs.buffers
         self._last_ticket = 0
         self._cut_off = False
 
@@ -139,10 +143,13 @@ class Run:
                 begun = begin(self._decide(message, line))
                 reply = _reply(self._put_off(begun) if isinstance(begun, Waiting) else begun[0])
             elif isinstance(message, Report):
+                self._buffers.empty()  # A ticket that the run has made itself is in its buffer.
                 if message.ticket not in self._tickets:
                     return failure(404, f"there is no ticket {message.ticket}")
                 self._tickets.pop(message.ticket).finish(message.output or None, message.error)
                 reply = _DONE
+            elif isinstance(message, OpenBuffer):
+                reply = _reply(self._buffers.open(self, self.session, self._tickets, message.policy))
             else:
                 reply = _reply(self._answer(message))
         except OutcomeError as error:
@@ -174,6 +181,7 @@ class Run:
     def cut_off(self) -> None:
         """The run has gone, so nobody will say how its open requests ended."""
         self._cut_off = True
+        self._buffers.close([self], has_gone=True)
         for waiting in [*self._held.values()]:
             waiting.cancel()
         while self._tickets:

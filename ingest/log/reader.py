@@ -10,8 +10,8 @@ import duckdb
 
 from ingest.errors import StateError
 from ingest.event import Event
-from ingest.log import journal, store
-from ingest.log.row import OWN_COLUMNS, SHARED_COLUMNS, to_events
+from ingest.log import buffers, journal, store
+from ingest.log.row import OWN_COLUMNS, SHARED_COLUMNS, chained, pack, to_events
 from ingest.log.state import LOG
 from ingest.log.store import Connection
 
@@ -42,16 +42,24 @@ def with_tail(
     """Attaches the log as `name`, and gives a query for every row so far."""
     if not (state / LOG).exists() and not journal.files(state):
         raise StateError(f"there is no log in {state}; `enforcer serve` makes one, and --state says where")
+    orphaned = buffers.rows_of(buffers.files(state), only_orphans=True)  # First, since a start moves them on.
     newest, entries = max(journal.files(state), default=0), journal.snapshot(state)
     with store.attached(connection, state, False, timeout, waiting, LOG, name):
         last, _, digest = store.head(connection, name)
         tail = store.continuation(entries, last, digest, state)
         store.require_next(newest, tail[-1][0] if tail else last, state)
-        if tail:
+        if tail or orphaned:
             connection.execute(f"CREATE TABLE {name}_tail {store.TABLE}")
         for start in range(0, len(tail), _BATCH):  # It is long if someone has held the log.
             store.insert(connection, f"{name}_tail", tail[start : start + _BATCH])
-        yield f"FROM {name}.log" + f" UNION ALL FROM {name}_tail" * bool(tail)
+        log = f"FROM {name}.log UNION ALL FROM {name}_tail" if tail or orphaned else f"FROM {name}.log"
+        if orphaned and (new := buffers.unrecorded(orphaned, connection, log)):
+            digest, entries = tail[-1][2] if tail else digest, []
+            for row in new:
+                digest = chained(digest, packed := pack(row))
+                entries.append((row.seq, packed, digest))
+            store.insert(connection, f"{name}_tail", entries)
+        yield log
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from ingest.errors import StateError
 from ingest.event import HELD
-from ingest.log import controls, journal, store
+from ingest.log import buffers, controls, journal, store
 from ingest.log.reader import history, last_seq
 from ingest.log.row import GENESIS, Row, chained, pack
 from ingest.log.state import LOG, TOKENS, damaged, directory_locked, remove_drafts, take_lock
@@ -33,10 +34,35 @@ class Recorder:
             self.lock = take_lock(state, keep_waiting)
             stack.callback(os.close, self.lock)
             stack.enter_context(directory_locked(state))
-            self._resume(say)
-            self.journal = journal.Journal(state)
-            stack.callback(self.journal.close)
+            with ExitStack() as orphans:
+                paths = self._take_over_buffers(orphans)
+                self._resume(say)
+                self.journal = journal.Journal(state)
+                stack.callback(self.journal.close)
+                if paths:
+                    self._recover(paths, say)
             self.close = stack.pop_all().close
+
+    def _take_over_buffers(self, stack: ExitStack) -> list[Path]:
+        paths = buffers.files(self.state)
+        for path in paths:
+            try:
+                stack.callback(buffers.Buffer.take_over(path).close)
+            except OSError as error:
+                raise StateError(f"cannot take over {path}: {error.strerror}") from None
+        return paths
+
+    def _recover(self, paths: list[Path], say: Callable[[str], None]) -> None:
+        """Records what runs had decided by themselves when the last writer was killed."""
+        if rows := buffers.rows_of(paths, only_orphans=False):
+            with history(self.state, float("inf"), say) as connection:
+                rows = buffers.unrecorded(rows, connection, "FROM log")
+            for row in rows:
+                self.append(row)
+                self.time = row.time_ns
+            self.journal.sync()
+        for path in paths:
+            path.unlink()
 
     def _resume(self, say: Callable[[str], None]) -> None:
         state = self.state

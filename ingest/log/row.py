@@ -6,7 +6,8 @@ array is a set) is in `layout`, so a row means the same whichever schema is in f
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, TypeAlias, cast
 
 import msgspec
@@ -246,6 +247,7 @@ def to_row(event: Event, channel: str, notes: Record | None = None) -> Row:
 
 SHARED_COLUMNS = ("action_type", "kind", "layout", "principal", "resource", "verdict", "cause", "policy", "action")
 """Few rows differ in these, so they are read as one text, a line each. Only the last can hold a line break."""
+_shared_columns = attrgetter(*SHARED_COLUMNS)
 OWN_COLUMNS = ("time_ns", "session", "request_id", "input", "output", "extra", "reason")
 
 
@@ -339,3 +341,14 @@ def to_events(
                 makers.clear()
             make = makers[row[0]] = _maker(row[0], form_of)
         yield make(*row)
+
+
+@lru_cache(1000)
+def _remembered_maker(*shared: str | None) -> Callable[..., Event]:
+    return _maker("\n".join(part or "" for part in shared), lambda _: None)
+
+
+def to_event(row: Row) -> Event:
+    """As `to_events`, for a row that is at hand."""
+    make = _remembered_maker(*_shared_columns(row))
+    return make("", row.time_ns, row.session, row.request_id, row.input, row.output, row.extra, row.reason or row.error)

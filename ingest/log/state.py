@@ -13,7 +13,7 @@ from ingest.errors import StateError
 
 FORMAT = 1
 
-LOG, JOURNAL, LOCK = "events.duckdb", "journal", "serve.lock"
+LOG, JOURNAL, BUFFER, LOCK = "events.duckdb", "journal", "buffer", "serve.lock"
 IMPORTS, LIVE = "imports.duckdb", "live"
 PRIVATE, SERVE_LOG, TOKENS = "private", "serve.log", "tokens.sqlite"
 _ENDING, _DRAFT = " ending", ".draft-"
@@ -90,7 +90,8 @@ def is_own_file(name: str) -> bool:
     return bool(
         re.fullmatch(
             r"(events|imports)\.duckdb.*|tokens\.sqlite.*|private|sql_history|"
-            r"journal\.\d+|serve\.(lock|sock|log)|(handover|desk)\.sock|proxy\.(pem|env)|(approver_)?token|config\.adopted",
+            r"(journal|buffer)\.\d+|serve\.(lock|sock|log)|(handover|desk)\.sock|proxy\.(pem|env)|(approver_)?token|"
+            r"config\.adopted",
             name,
         )
     )

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Protocol
 
 from enforcer.base.logging import say
@@ -19,7 +20,7 @@ from enforcer.cli.run.preparation import PreparedRun, prepare
 from enforcer.config.limits import Limits
 from enforcer.config.routes import Egress
 from enforcer.config.shape import Config, refuse_unbuilt
-from enforcer.ipc.link import Attaching, Link
+from enforcer.ipc.link import Attaching, Link, Shortcut
 from enforcer.ipc.messages import VERSION, Attach, Watch
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.facts import Facts
@@ -108,6 +109,12 @@ def _forget_secrets(egress: Egress) -> None:
         os.environ.pop(name, None)
 
 
+def _local_decider(link: Link, state: Path) -> Shortcut:
+    from enforcer.decision.local import LocalDecider
+
+    return LocalDecider(link, state).answer
+
+
 def _supervise(prepared: PreparedRun, *, is_brokered: bool, observe: bool) -> int:
     plan, config, files = prepared.plan, prepared.config, prepared.files
     egress = config.egress if config else Egress()
@@ -119,6 +126,7 @@ def _supervise(prepared: PreparedRun, *, is_brokered: bool, observe: bool) -> in
     with Attaching(prepared.state, files | ({"config": config.file} if config else {}), greeting, say) as attaching:
         mediator = import_mediator()  # While `serve` is starting.
         link, reply = attaching.finish()
+    link.once_busy(partial(_local_decider, link, prepared.state))
     plan.protect([name for name in reply.sources if name != os.devnull], [*{*reply.code, *own_code()}])
     _disclose(plan, files, reply.watches, is_brokered)
     if observe:
