@@ -23,7 +23,8 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(serving.latency, serving.throughput, serving.waiting, replays.usage),
-        *(starting.start, sandboxed.work, sandboxed.opens, sandboxed.alias, proxying.gateway, proxying.crowd),
+        *(starting.start, sandboxed.work, sandboxed.build, sandboxed.changes, sandboxed.suite),
+        *(sandboxed.opens, sandboxed.alias, proxying.gateway, proxying.crowd),
         *(tool_calls.broker, tool_calls.hook, protecting.tokens, protecting.unprotected),
         *(replays.trace, replays.window, replays.log, replays.memory, replays.restart),
         *(framing.frame_growth, parsing.parsing),

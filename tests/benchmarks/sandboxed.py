@@ -1,23 +1,31 @@
 """Work under `enforcer run`, against the same work with no sandbox."""
 
+import compileall
 import contextlib
 import os
 import re
+import shlex
 import statistics
 import subprocess
 import sys
+import tomllib
+from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
 from tests.helpers.box import PREFIXES
-from tests.helpers.support import ENFORCER, ROOT, SHARED, sql
+from tests.helpers.support import CONFORMANCE, ENFORCER, ROOT, sql
 
-POLICY = """
-permit (principal, action, resource);
-forbid (principal, action == Box::Action::"fs:read", resource) when { context.input.path like "*/.env" };
+TAINT = """
 forbid (principal, action == Box::Action::"net:connect", resource)
 when temporal { formerly within 1d Box::Action::"fs:read"::response{ input.path like "*/customers/*" } };
 """
+POLICY = f"""
+permit (principal, action, resource);
+forbid (principal, action == Box::Action::"fs:read", resource) when {{ context.input.path like "*/.env" }};
+{TAINT}"""
+RELEASE = "7464946"
+_BARE = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~")}
 
 
 def project(folder, name, workspace=None):
@@ -26,11 +34,30 @@ def project(folder, name, workspace=None):
     (workspace := workspace or base / "project").mkdir(exist_ok=True)
     (base / "policy.dw").write_text(POLICY)
     reads = [prefix for prefix in PREFIXES if not Path(prefix).is_relative_to(workspace)]
-    reads += [str(SHARED.resolve())] if SHARED.exists() else []  # The compiler's tests read it.
+    reads += [str(CONFORMANCE.resolve())] if CONFORMANCE.exists() else []  # The compiler's tests read it.
     (base / "box.toml").write_text(
         f'name = "bench"\nbox_dir = "{base}/state"\npolicy = "policy.dw"\nagent.filesystem.read = {reads}\n'
     )
     return [ENFORCER, "run", "--config", str(base / "box.toml"), "--"], workspace, base / "state"
+
+
+def _initialised(folder, name, enforcer=(ENFORCER,)):
+    """As `project`, under what `init` writes and a taint rule."""
+    (workspace := folder / name / "project").mkdir(parents=True)
+    command = ["env", f"XDG_STATE_HOME={folder / name}", *enforcer]
+    subprocess.run(["git", "init", "-q"], cwd=workspace, check=True)
+    subprocess.run([*command, "init"], cwd=workspace, env=_BARE, capture_output=True, check=True)
+    with open(workspace / "policy.dw", "a") as policy:
+        policy.write(TAINT)
+    return [*command, "run", "--"], workspace, Path(tomllib.loads((workspace / "box.toml").read_text())["box_dir"])
+
+
+def _released(folder):
+    """The command of the last release, from this repository's history."""
+    (code := folder / "release").mkdir()
+    subprocess.run(f"git archive {RELEASE} | tar x -C {shlex.quote(str(code))}", shell=True, cwd=ROOT, check=True)
+    compileall.compile_dir(code, quiet=2)
+    return f"PYTHONPATH={code}", sys.executable, "-P", "-m", "enforcer"
 
 
 _ALIAS = """
@@ -67,8 +94,7 @@ def alias(folder):
 def _shell(prefix, workspace):
     """Gives a function that runs a line in a shell that is up already, and the shell's process."""
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    bare = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~")}
-    with subprocess.Popen([*prefix, "bash"], cwd=workspace, text=True, env=bare, **streams) as shell:
+    with subprocess.Popen([*prefix, "bash"], cwd=workspace, text=True, env=_BARE, **streams) as shell:
 
         def do(line):
             shell.stdin.write(f"{line} </dev/null; echo status $?\n")
@@ -99,22 +125,62 @@ def _compared(run, workspace, rounds, line):
 
 
 def work(folder):
-    run, workspace, state = project(folder, "work")
+    run, workspace, state = _initialised(folder, "work")
     sources = sorted(ROOT.glob("[cir]*/*.py"))
     for number in range(2000):
         (path := workspace / f"package{number % 40}" / f"module{number}.py").parent.mkdir(exist_ok=True)
         path.write_text(sources[number % len(sources)].read_text())
         os.utime(path, (1e9, 1e9))  # Git reads again any file that is as new as its index.
-    script = "git init -q && git add -A && git -c user.name=a -c user.email=a@example.com commit -qm all"
+    script = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm all"
     subprocess.run(script, shell=True, cwd=workspace, check=True)
     yield Result("`git status`, 2,000 files", *_compared(run, workspace, 30, "git status"), "ms", at_most=2)
     grep = "grep -r --exclude-dir=.git -c 'def near_miss' . | sort | cksum"
-    yield Result("`grep -r`, 2,000 files", *_compared(run, workspace, 10, grep), "ms", at_most=25)
+    yield Result("`grep -r`, 2,000 files", *_compared(run, workspace, 10, grep), "ms", at_most=8)
     logged = sql(state, "SELECT count(*) AS n FROM files WHERE path LIKE '%.py' AND result = 'descriptor_issued'")
     assert logged == [{"n": 11 * 2000}]
+
+
+def build(folder):
+    run, workspace, _ = _initialised(folder, "build")
+    headers = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "string"))
+    for number in range(100):
+        body = f'int part{number}(const char *text) {{ return printf("%zu", strlen(text)) + atoi(text) + SHIFT; }}\n'
+        (workspace / f"part{number}.c").write_text(f'{headers}#include "parts.h"\n{body}')
+    (workspace / "parts.h").write_text("#define SHIFT 1\n")
+    (workspace / "main.c").write_text("int main(void) { return 0; }\n")
+    (workspace / "Makefile").write_text("CFLAGS = -O2\nmain: $(patsubst %.c,%.o,$(wildcard *.c))\n")
+    times = _compared(run, workspace, 5, "make -s -j8 --always-make && ./main")
+    yield Result("`make -j8`, 100 C files", *times, "ms", at_most=1.3)
+
+
+def suite(folder):
     run, workspace, _ = project(folder, "tests", ROOT)
     tests = f"{sys.executable} -B -m pytest -q -p no:cacheprovider tests/compiler"
     yield Result("This project's compiler tests", *_compared(run, workspace, 5, tests), "ms", at_most=1.3)
+
+
+def _time_a_file(do, workspace, line):
+    """In milliseconds, on 10,000 files that the run has not made."""
+    for number in range(10_000):
+        (path := workspace / "old" / f"package{number % 100}" / f"file{number}").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        path.touch()
+    (workspace / "new").mkdir()
+    elapsed = seconds(lambda: do(line))
+    assert not any(path.is_file() for path in (workspace / "old").rglob("*"))
+    subprocess.run(["rm", "-rf", "old", "new"], cwd=workspace, check=True)
+    return elapsed / 10
+
+
+def changes(folder):
+    run, workspace, _ = _initialised(folder, "changes")
+    old_run, old_workspace, _ = _initialised(folder, "changes-before", _released(folder))
+    with _shell(run, workspace) as (ours, _), _shell(old_run, old_workspace) as (peer, _):
+        for line in ("rm -r old", "mv old new/", "mv old/*/* new/"):
+            measures = partial(_time_a_file, ours, workspace, line), partial(_time_a_file, peer, old_workspace, line)
+            work = f"`{line}`, for each of 10,000 files, against the last release"
+            yield Result(work, *in_turn(3, *measures), "ms", at_most=round(1 / 3, 3))
 
 
 def opens(folder):
