@@ -8,34 +8,39 @@ a denial, a request that comes to a temporal condition or a provider, and one th
 import os
 import pickle
 import time
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from enforcer.ipc.link import ASKED_BEFORE_BUFFERING, Link
-from enforcer.ipc.messages import Answer, BufferReply, Decide, OpenBuffer, Report
+from enforcer.ipc.messages import Answer, BufferReply, Decide, OpenBuffer, Report, SandboxRequest
 from ingest.conform import Mismatch
 from ingest.errors import InputError
-from ingest.event import Event
-from ingest.log.buffers import RANDOM_CHARS, Frame, Writer
-from ingest.log.row import Row, notes_of, to_row
+from ingest.event import Channel, Event
+from ingest.log.buffers import RANDOM_CHARS, Ending, Frame, Writer, pack_rows
+from ingest.log.row import notes_of, to_row
 from ingest.requests import EventBuilder, Outcome, Request
 from ingest.secrets import may_hold_well_known
 from rules.monitor import Monitor
 
-_MAX_TEXT_CHARS = 4000
-"""A longer input, output or error goes to `serve`, which has the limits on those."""
+_MAX_TEXT_CHARS, _MAX_ERROR_CHARS = 50_000, 1000
+"""What is longer goes to `serve`, which has the limits on inputs, outputs and errors."""
+_MAX_REMEMBERED_BYTES, _MAX_ENDINGS = 16 << 20, 1000
 _ADMITTED = notes_of(admitted=True)
 _ALLOWED = Answer(True)
+_encode = msgspec.json.Encoder().encode
 
 
-class _Allowed(Struct, gc=False):
-    event: Event
-    row: Row
-    output: dict[str, Any] | None
-    """Its output if all goes well, or None if it has no outcome."""
+class _Operation(Struct, gc=False):
+    """One whose requests are all allowed."""
+
+    steps: list[SandboxRequest]
+    channel: Channel
+    layouts: list[str | None]
+    requests: msgspec.Raw
 
 
 class LocalDecider:
@@ -44,24 +49,34 @@ class LocalDecider:
         self._writer: Writer | None = None
         self._pause = 0
         """How many more requests go to `serve` before it is asked for a buffer again."""
-        self._policy = self._random = ""
+        self._policy = ""
+        self._unused_ids: list[str] = []
         self._last_ticket = 0
         """These are negative, so that they differ from those that `serve` gives."""
-        self._open: dict[int, list[_Allowed]] = {}
-        """The operations in this buffer that have yet to end, by ticket."""
+        self._open: dict[int, tuple[_Operation, list[str]]] = {}
+        """The operations that have yet to end, with their requests' ids, by ticket."""
+        self._remembered: dict[Hashable, tuple[list[Ending | None], msgspec.Raw]] = {}
+        self._remembered_bytes = 0
 
-    def answer(self, message: object) -> Answer | None:
+    def answer(self, message: object, name: Hashable = None) -> Answer | None:
         """None if `serve` must be asked. Nothing has then been recorded."""
         if isinstance(message, Decide):
-            if self._writer and (answer := self._decide(message)):
-                return answer
-            return self._decide(message) if not self._writer and self._open_buffer() else None
-        return self._report(message) if isinstance(message, Report) and message.ticket in self._open else None
+            return self._decide(message, name) if self._writer or self._open_buffer() else None
+        if isinstance(message, Report) and message.ticket in self._open:
+            return self._report(message)
+        return None
 
-    def _open_buffer(self) -> bool:
+    def repeat(self, name: Hashable) -> bool:
+        """Records once more the operation that was allowed under this name, if the same policy is still in force."""
+        if found := self._remembered.get(name):
+            endings, requests = found
+            return self._append(Frame(time.time_ns(), self._new_ids(len(endings)), 0, [], endings, requests))
+        return False
+
+    def _open_buffer(self) -> Writer | None:
         if self._pause:
             self._pause -= 1
-            return False
+            return None
         reply = msgspec.json.decode(self._link.exchange(OpenBuffer(self._policy)), type=BufferReply)
         path = self._state / reply.name
         try:
@@ -71,49 +86,64 @@ class LocalDecider:
             self._writer = None
         if not self._writer:
             self._pause = ASKED_BEFORE_BUFFERING
-            return False
-        if reply.program:
+        elif reply.program:
             self._load(reply)
-        return True
+        return self._writer
 
     def _load(self, reply: BufferReply) -> None:
         writer, self._writer = self._writer, None  # If this fails, nothing is decided under the policy before.
         program = pickle.loads(reply.program)
         self._monitor, self._builder = Monitor(program), EventBuilder(program.schema)
         self._rule_ids = [rule.id for rule in program.rules]
-        self._kinds, self._signs = program.schema.decision_kinds, ("\\", *reply.signs_of_secrets)
-        self._usual_outcomes: dict[tuple[object, ...], Row] = {}
+        self._kinds = program.schema.decision_kinds
+        self._signs = ("\\", *reply.signs_of_secrets) if reply.signs_of_secrets else ()  # An escape could hide one.
+        self._usual_endings: dict[Hashable, Ending] = {}
+        self._open.clear()  # `serve` knows them from their frames, and ends them when it is told to.
+        self._forget()
         self._writer, self._policy = writer, reply.policy
 
+    def _forget(self) -> None:
+        self._remembered, self._remembered_bytes = {}, 0
+
     def _append(self, frame: Frame) -> bool:
-        assert self._writer
-        if self._writer.append(frame):
-            return True
-        self._writer.close()
-        self._writer = None
-        self._open.clear()  # `serve` knows them from the buffer, and ends them when it is told to.
+        """A buffer that is full or sealed is replaced. The frame goes in the new one if the policy is the same."""
+        if self._writer:
+            if self._writer.append(frame):
+                return True
+            self._writer.close()
+            self._writer = None
+            policy = self._policy
+            if (writer := self._open_buffer()) and self._policy == policy:
+                return writer.append(frame)
         return False
 
-    def _needs_serve(self, text: str) -> bool:
-        """A backslash is an escape, which could hide a secret."""
-        return (
-            len(text) > _MAX_TEXT_CHARS
-            or any(map(text.__contains__, self._signs))
-            or may_hold_well_known(text.encode())
-        )
+    def _new_ids(self, count: int) -> list[str]:
+        unused = self._unused_ids
+        while len(unused) < count:
+            unused += os.urandom(2048).hex(" ", RANDOM_CHARS // 2).split()
+        ids = unused[-count:]
+        del unused[-count:]
+        return ids
 
-    def _decide(self, message: Decide) -> Answer | None:
-        now, channel, monitor = time.time_ns(), message.channel, self._monitor
-        allowed, problems = [], list[Mismatch]()
+    def _needs_serve(self, text: str) -> bool:
+        for sign in self._signs:
+            if sign in text:
+                return True
+        return len(text) > _MAX_TEXT_CHARS or may_hold_well_known(text.encode())
+
+    def _event(self, step: SandboxRequest, channel: Channel) -> Event | None:
+        request = Request(step.action, step.input, session=self._session, channel=channel)
+        problems: list[Mismatch] = []
+        try:
+            event = self._builder.request(request, 0, "", problems)
+        except InputError:
+            return None
+        return event if event.usual and event.kind in self._kinds and not problems else None
+
+    def _allowed(self, message: Decide) -> _Operation | None:
+        monitor, channel, rows, inputs = self._monitor, message.channel, [], ""
         for step in message.steps:
-            random = self._random or os.urandom(2048).hex()
-            request_id, self._random = random[:RANDOM_CHARS], random[RANDOM_CHARS:]
-            request = Request(step.action, step.input, session=self._session, channel=channel)
-            try:
-                event = self._builder.request(request, now, request_id, problems)
-            except InputError:
-                return None
-            if problems or not event.usual or event.kind not in self._kinds:
+            if not (event := self._event(step, channel)):
                 return None
             decision = monitor.decide(event)
             if message.admitted or step.admitted:
@@ -121,54 +151,67 @@ class LocalDecider:
             if decision.verdict != "allow" or decision.errors or decision.shadow_denial:
                 return None
             row = to_row(event, channel, _ADMITTED if decision.admitted else None)
-            if self._needs_serve(row.input or ""):
-                return None
             row.policy, row.verdict, row.cause, row.reason, row.errors = self._policy, "allow", decision.cause, "", ()
             row.rules = [*map(self._rule_ids.__getitem__, decision.rules)]
-            allowed.append(_Allowed(event, row, step.output))
-        rows = [one.row for one in allowed]
-        if message.done:
-            outcomes = self._outcomes(allowed, None, None, now)
-            return _ALLOWED if outcomes is not None and self._append(Frame(now, 0, [], rows + outcomes)) else None
-        self._last_ticket = ticket = self._last_ticket - 1
-        if not (rows and self._append(Frame(now, ticket, [one.output for one in allowed], rows))):
+            rows.append(row)
+            inputs += row.input or ""
+        if not rows or self._needs_serve(inputs):
             return None
-        self._open[ticket] = allowed
-        return Answer(True, ticket)
+        return _Operation(message.steps, channel, [row.layout for row in rows], pack_rows(rows))
+
+    def _decide(self, message: Decide, name: Hashable) -> Answer | None:
+        if not (operation := self._allowed(message)):
+            return None
+        now, ids, requests = time.time_ns(), self._new_ids(len(message.steps)), operation.requests
+        if not message.done:
+            self._last_ticket = ticket = self._last_ticket - 1
+            if not self._append(Frame(now, ids, ticket, [step.output for step in message.steps], [], requests)):
+                return None
+            self._open[ticket] = operation, ids
+            return Answer(True, ticket)
+        if not (endings := self._endings(operation, None, None)):
+            return None
+        if name:
+            if self._remembered_bytes > _MAX_REMEMBERED_BYTES:
+                self._forget()
+            self._remembered[name] = endings, requests
+            self._remembered_bytes += 2 * len(requests)  # The name, and Python's objects, take about as much again.
+        return _ALLOWED if self._append(Frame(now, ids, 0, [], endings, requests)) else None
 
     def _report(self, message: Report) -> Answer | None:
-        now, allowed = time.time_ns(), self._open.pop(message.ticket)
-        rows = self._outcomes(allowed, message.output or None, message.error, now)
-        return _ALLOWED if rows is not None and self._append(Frame(now, message.ticket, [], rows)) else None
+        operation, ids = self._open.pop(message.ticket)
+        endings = self._endings(operation, message.output or None, message.error)
+        frame = Frame(time.time_ns(), ids, message.ticket, [], endings, operation.requests)
+        return _ALLOWED if endings and self._append(frame) else None
 
-    def _outcomes(
-        self, allowed: list[_Allowed], output: dict[str, Any] | None, error: str | None, now: int
-    ) -> list[Row] | None:
-        """An outcome's row repeats its request's. What it adds is worked out once for each kind of ending."""
-        rows = []
-        for one in allowed:
-            if one.output is None:
+    def _endings(self, operation: _Operation, output: dict[str, Any] | None, error: str | None) -> list[Ending | None]:
+        """Empty if `serve` must record them. Each kind of ending is worked out once."""
+        endings: list[Ending | None] = []
+        for step, layout in zip(operation.steps, operation.layouts, strict=True):
+            if step.output is None:
+                endings.append(None)
                 continue
-            request, result = one.row, None if error else output or one.output
-            kind = request.action, request.layout, request.channel, error, repr(result)
-            usual = self._usual_outcomes.get(kind) or self._outcome(one, result, error)
-            if usual is None:
-                return None
-            if len(self._usual_outcomes) < 1000:
-                self._usual_outcomes[kind] = usual
-            own = {"request_id": request.request_id, "target": request.target, "input": request.input}
-            rows.append(structs.replace(usual, time_ns=now, **own))
-        return rows
+            result = None if error else output or step.output
+            kind = step.action, layout, error, _encode(result)
+            if not (ending := self._usual_endings.get(kind)):
+                if not (ending := self._ending(step, operation.channel, Outcome("", result, error))):
+                    return []
+                if len(self._usual_endings) < _MAX_ENDINGS:
+                    self._usual_endings[kind] = ending
+            endings.append(ending)
+        return endings
 
-    def _outcome(self, one: _Allowed, output: dict[str, Any] | None, error: str | None) -> Row | None:
-        outcome, problems = Outcome("", output, error), list[Mismatch]()
+    def _ending(self, step: SandboxRequest, channel: Channel, outcome: Outcome) -> Ending | None:
+        request, error = self._event(step, channel), outcome.error or ""
+        problems: list[Mismatch] = []
         try:
-            if self._builder.undeclared_outputs(one.event, outcome):
+            if not request or self._builder.undeclared_outputs(request, outcome):
                 return None
-            event = self._builder.outcome(one.event, outcome, 0, problems)
+            event = self._builder.outcome(request, outcome, 0, problems)
         except InputError:
             return None
-        row = to_row(event, one.row.channel)
-        row.policy, row.error = self._policy, error
-        is_plain = event.usual and not problems and (error or "").isascii()
-        return row if is_plain and not self._needs_serve(f"{row.output} {error}") else None
+        row = to_row(event, channel)
+        is_plain = event.usual and not problems and error.isascii() and len(error) <= _MAX_ERROR_CHARS
+        if not is_plain or self._needs_serve(f"{row.output} {error}"):
+            return None
+        return Ending(row.kind, row.output, row.layout, outcome.error)

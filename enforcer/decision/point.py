@@ -5,7 +5,7 @@ a budget exact.
 """
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -366,11 +366,12 @@ class DecisionPoint:
             except Exception as error:  # The rows after this one must still be recorded.
                 self.fault = _NOT_COUNTED.format(error)
 
-    def take_adopted(self, row: Row) -> Open:
-        """As `take`, for an adopted request whose outcome is yet to come."""
-        assert row.request_id
-        self._recent.add(row.request_id, Open(to_event(row), row.channel))
-        return self.take(row.request_id)[0]
+    def reserve(self, request_ids: Iterable[str]) -> None:
+        """Until they are `unreserve`d, nobody can report an outcome under these adopted requests' ids."""
+        self._recent.reserve(request_ids)
+
+    def unreserve(self, request_ids: Iterable[str]) -> None:
+        self._recent.unreserve(request_ids)
 
     def knows(self, request_id: str) -> bool:
         return request_id in self._recent

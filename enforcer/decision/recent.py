@@ -1,5 +1,6 @@
 """The states of the latest requests, by id, so that each allowed one gets one outcome, and no other gets any."""
 
+from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -34,9 +35,20 @@ class Recent:
         self._places_left = self._generation = generation
         self._taken = WeakValueDictionary[str, Open]()
         """However old they are, for as long as their takers can still finish them."""
+        self._reserved: set[str] = set()
+        """Likewise those that a run has allowed by itself, and has yet to end."""
 
     def __contains__(self, request_id: str) -> bool:
-        return request_id in self._young or request_id in self._old or request_id in self._taken
+        return request_id in self._young or request_id in self._old or self._is_taken(request_id)
+
+    def _is_taken(self, request_id: str) -> bool:
+        return request_id in self._taken or request_id in self._reserved
+
+    def reserve(self, request_ids: Iterable[str]) -> None:
+        self._reserved.update(request_ids)
+
+    def unreserve(self, request_ids: Iterable[str]) -> None:
+        self._reserved.difference_update(request_ids)
 
     def add(self, request_id: str, found: Open | State, size: int = 0) -> None:
         """Each KiB of its `size` takes the place of another request."""
@@ -50,7 +62,7 @@ class Recent:
         found = self._young.get(request_id) or self._old.get(request_id)
         if isinstance(found, Open):
             return found
-        if found is None and request_id not in self._taken:
+        if found is None and not self._is_taken(request_id):
             raise OutcomeError(f"there is no request `{shorten(request_id, 80)}`", 404)
         raise OutcomeError(f"the request `{request_id}` {_WHY_NO_REPORT[found or State.GRANTED]}", 409)
 

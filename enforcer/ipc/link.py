@@ -6,11 +6,11 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import msgspec
 
@@ -49,8 +49,14 @@ _decode = msgspec.json.Decoder(Answer).decode
 
 
 _Question = Decide | Report | Refuse | Trust | Withdraw | Recheck | LimitReached
-Shortcut = Callable[[object], Answer | None]
-"""Answers a message without `serve`, if it can."""
+
+
+class Shortcut(Protocol):
+    """Does without `serve` where it can."""
+
+    def answer(self, message: object, name: Hashable) -> Answer | None: ...
+
+    def repeat(self, name: Hashable) -> bool: ...
 
 
 class Lost(StateError):
@@ -120,12 +126,17 @@ class Link:
     def once_busy(self, make_shortcut: Callable[[], Shortcut]) -> None:
         self._make_shortcut = make_shortcut
 
-    def send(self, message: _Question) -> Answer:
+    def repeat(self, name: Hashable) -> bool:
+        """Whether the `Decide` that was sent under this name has been allowed and recorded once more."""
+        return self._shortcut is not None and self._shortcut.repeat(name)
+
+    def send(self, message: _Question, name: Hashable = None) -> Answer:
+        """`name` is for a `Decide` that is `done`. The same name must always stand for the same message."""
         if self._make_shortcut and self._asked >= ASKED_BEFORE_BUFFERING:
             make, self._make_shortcut = self._make_shortcut, None
             with suppress(ImportError):  # enforcer has been removed or upgraded since the run began.
                 self._shortcut = make()
-        if self._shortcut and (answer := self._shortcut(message)):
+        if self._shortcut and (answer := self._shortcut.answer(message, name)):
             return answer
         self._asked += 1
         return _decode(self.exchange(message))

@@ -20,7 +20,7 @@ from enforcer.sandbox.operations import OPEN, Access, Operation
 from enforcer.sandbox.plan.layout import CHANGE, Layout
 from enforcer.sandbox.waits import Held, Waits
 from ingest.event import Channel
-from ingest.git_index import read_regular
+from ingest.git_index import is_env_file, read_regular
 from ingest.inputs import command_inputs, file_inputs
 from ingest.links import WatchedLinks
 from ingest.paths import as_text, spelt
@@ -169,9 +169,9 @@ class Judge:
     def refuse_request(self, step: SandboxRequest, channel: Channel, why: str) -> NoReturn:
         raise _denial(step, self._link.send(Refuse(step, channel, why)))
 
-    def ask(self, requests: list[SandboxRequest], channel: Channel, done: bool) -> int:
+    def ask(self, requests: list[SandboxRequest], channel: Channel, done: bool, name: Hashable = None) -> int:
         """Returns a ticket to report the outcome with, unless it is `done` already."""
-        answer = self._waits.send(Decide(requests, channel, self._tool is not None, done))
+        answer = self._waits.send(Decide(requests, channel, self._tool is not None, done), name)
         if not answer.allowed:
             raise _denial(requests[answer.step], answer)
         return answer.ticket
@@ -191,6 +191,14 @@ class Judge:
         """Ask, and record the outcomes in the same round trip. For what takes effect only once the caller is told."""
         if requests:
             self.ask(requests, channel_of(caller.program()), True)
+
+    def settle_read(self, caller: Caller, operation: Operation, path: str) -> None:
+        """As `settle`, for a read that was asked for by its real path. Programs read the same files again and again."""
+        program = caller.program()
+        # These make up the whole request, but that a `.env` file may become tracked.
+        name = None if is_env_file(path) else (path, operation.name, program, self)
+        if not (name and self._link.repeat(name)) and (requests := self.requests(caller, [(operation, path)])):
+            self.ask(requests, channel_of(program), True, name)
 
     @contextmanager
     def permit(self, caller: Caller, accesses: list[Access]) -> Iterator[None]:

@@ -6,7 +6,7 @@ file system afresh, and the answer is used only if it then asks the very same, f
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import msgspec
 from msgspec import Struct
@@ -42,7 +42,7 @@ class Waits:
         self._parked: dict[int, tuple[Callable[[], None], Callable[[], bool]]] = {}
         self._looked = 0.0
 
-    def send(self, ask: Decide) -> Answer:
+    def send(self, ask: Decide, name: Hashable = None) -> Answer:
         """Raises `Held`. The caller then `park`s the operation."""
         if self.entries and (entry := self.entries.get(key := (self.owner, msgspec.json.encode(ask)))):
             if entry.answer is None:
@@ -54,7 +54,7 @@ class Waits:
                 self._used.append(key)
                 return entry.answer
             del self.entries[key]
-        answer = self.link.send(ask)
+        answer = self.link.send(ask, name)
         if not answer.hold:
             return answer
         for other in [key for key, entry in self.entries.items() if key[0] == self.owner and not entry.answer]:

@@ -13,15 +13,18 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from enforcer.decision.lifecycle import State
+from enforcer.decision.recent import Open
 from enforcer.decision.service import Claim, DecisionService, Grant
 from enforcer.ipc.messages import BufferReply
 from enforcer.server.ledger import JournalLedger
 from ingest.errors import StateError
 from ingest.log.buffers import Buffer, Frame, by_time
+from ingest.log.row import Row, to_event
 from ingest.requests import Request
 from rules.stateless import without_history
 
@@ -30,15 +33,21 @@ _IDLE_SECONDS = 2
 """Each open buffer costs every decision a system call, so one that is not in use is closed."""
 
 
+class _Unfinished(Struct, gc=False):
+    """An operation that a run has allowed by itself, and has yet to end."""
+
+    requests: list[Row]
+    ids: list[str]
+    outputs: list[dict[str, Any] | None]
+
+
 class _Open(Struct, eq=False):
     buffer: Buffer
-    tickets: dict[int, Grant]
-    """Its run's operations that have yet to end."""
+    unfinished: dict[int, _Unfinished]
+    """Its run's, by ticket."""
     used: float
     frames: list[Frame] = []
     """Those that have been read, and wait for their turn."""
-    ids: dict[str, str] = {}
-    """The id of each request, by its random part."""
 
 
 class Buffers:
@@ -47,13 +56,15 @@ class Buffers:
         self._is_offered, self._is_paused = is_offered, False
         self._open: dict[object, _Open] = {}
         """By their runs."""
+        self._unfinished: dict[object, dict[int, _Unfinished]] = {}
+        """By run and ticket. An operation can outlast a buffer."""
         self._spent: list[Buffer] = []
         """Those that are sealed and have been read. Each stays until the journal has all its rows."""
         self._numbers = itertools.count(time.time_ns())
         self._timer: asyncio.TimerHandle | None = None
         self._point.before_each_stamp(self.empty)
 
-    def open(self, run: object, session: str, tickets: dict[int, Grant], known_policy: str) -> BufferReply:
+    def open(self, run: object, session: str, known_policy: str) -> BufferReply:
         """A new buffer in place of any that `run` has. The reply is blank if it must go on asking."""
         point, policy = self._point, self._ledger.policy
         try:
@@ -64,7 +75,7 @@ class Buffers:
             buffer = Buffer.create(self._state, next(self._numbers))
         except (OSError, StateError):
             return BufferReply()
-        self._open[run] = _Open(buffer, tickets, time.monotonic())
+        self._open[run] = _Open(buffer, self._unfinished.setdefault(run, {}), time.monotonic())
         self._timer = self._timer or asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
         program = b"" if policy == known_policy else pickle.dumps(without_history(self._service.policy.monitor.program))
         return BufferReply(buffer.path.name, policy, program, self._service.masker.signs)
@@ -114,20 +125,38 @@ class Buffers:
             self._ledger.flush()
 
     def _record(self, frame: Frame, one: _Open) -> None:
-        point, ledger, ids = self._point, self._ledger, one.ids
-        for row in frame.rows:
-            random = row.request_id or ""
-            row.request_id = ids.get(random) or ids.setdefault(random, f"{ledger.next_seq}-{random}")
+        point, rows = self._point, frame.rows()
+        if frame.has_new_requests:
+            ids = [f"{seq}-{random}" for seq, random in enumerate(frame.ids, self._ledger.next_seq)]
+            if frame.ticket:
+                one.unfinished[frame.ticket] = _Unfinished(rows, ids, frame.outputs)
+                point.reserve(ids)
+        else:
+            point.unreserve(ids := one.unfinished.pop(frame.ticket).ids)
+        by_random: dict[str | None, str] = dict(zip(frame.ids, ids, strict=True))
+        for row in rows:
+            row.request_id = by_random[row.request_id]
             point.adopt(row)
-        if frame.outputs:
-            claims = [
-                Claim(Request(row.action), output=output, state=State.GRANTED, open=point.take_adopted(row))
-                for row, output in zip(frame.rows, frame.outputs, strict=True)
-                if output is not None
-            ]
-            one.tickets[frame.ticket] = Grant(self._service, claims)
-        elif frame.ticket:
-            del one.tickets[frame.ticket]
+
+    def take(self, run: object, ticket: int) -> Grant | None:
+        """An operation that `run` has allowed by itself, for `serve` to end at once."""
+        self.empty()
+        if not (found := self._unfinished.get(run, {}).pop(ticket, None)):
+            return None
+        self._point.unreserve(found.ids)
+        claims = [
+            Claim(Request(row.action), output=output, state=State.GRANTED, open=Open(to_event(row), row.channel))
+            for row, output in zip(found.requests, found.outputs, strict=True)
+            if output is not None
+        ]
+        return Grant(self._service, claims)
+
+    def take_all(self, run: object) -> list[Grant]:
+        """For a run that has gone."""
+        self.close([run], has_gone=True)
+        grants = [grant for ticket in [*self._unfinished.get(run, ())] if (grant := self.take(run, ticket))]
+        self._unfinished.pop(run, None)
+        return grants
 
     def close(self, runs: Iterable[object] | None = None, *, has_gone: bool = False) -> None:
         """Seals and empties the buffers of these runs, or all. Raises `StateError` if a run may still write to one."""

@@ -143,13 +143,12 @@ class Run:
                 begun = begin(self._decide(message, line))
                 reply = _reply(self._put_off(begun) if isinstance(begun, Waiting) else begun[0])
             elif isinstance(message, Report):
-                self._buffers.empty()  # A ticket that the run has made itself is in its buffer.
-                if message.ticket not in self._tickets:
+                if not (grant := self._tickets.pop(message.ticket, None) or self._buffers.take(self, message.ticket)):
                     return failure(404, f"there is no ticket {message.ticket}")
-                self._tickets.pop(message.ticket).finish(message.output or None, message.error)
+                grant.finish(message.output or None, message.error)
                 reply = _DONE
             elif isinstance(message, OpenBuffer):
-                reply = _reply(self._buffers.open(self, self.session, self._tickets, message.policy))
+                reply = _reply(self._buffers.open(self, self.session, message.policy))
             else:
                 reply = _reply(self._answer(message))
         except OutcomeError as error:
@@ -181,11 +180,13 @@ class Run:
     def cut_off(self) -> None:
         """The run has gone, so nobody will say how its open requests ended."""
         self._cut_off = True
-        self._buffers.close([self], has_gone=True)
+        unfinished = self._buffers.take_all(self)
         for waiting in [*self._held.values()]:
             waiting.cancel()
-        while self._tickets:
-            for grant in self._tickets.popitem()[1].split():
+        unfinished += self._tickets.values()
+        self._tickets.clear()
+        for operation in reversed(unfinished):
+            for grant in operation.split():
                 with suppress(OutcomeError):
                     grant.finish(_CUT_OFF.get(grant.claims[0].request.action.partition(":")[0]))
 

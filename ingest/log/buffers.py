@@ -1,7 +1,7 @@
 """A buffer: the rows of requests that a run has decided by itself, until `serve` has put them in the journal.
 
 It is a file of frames. `serve` makes it, locks it and reads it. One run appends to it, before it lets the effect of a
-request be seen, so a row outlives both processes. Such a row has no number yet, and its id is only the random part.
+request be seen, so a row outlives both processes. Such a row has no number yet, and so only the random part of its id.
 
 `serve` *seals* a buffer by making the file longer than its capacity. The kernel puts that in order with each append. A
 frame that lands beyond the capacity is void, and its writer sees that from the file's offset. So neither process ever
@@ -10,10 +10,12 @@ waits for the other, and once a buffer is sealed, all that it will ever hold can
 A buffer whose `serve` has died is an *orphan*. Those of its rows that the log lacks come next in the history.
 """
 
+import errno
 import fcntl
 import heapq
 import os
 import re
+import resource
 import struct
 import zlib
 from collections.abc import Iterable
@@ -24,6 +26,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ingest.errors import StateError
 from ingest.log.row import Row
@@ -42,21 +45,56 @@ _NAME = re.compile(rf"{BUFFER}\.(\d+)")
 _HEAD = struct.Struct("<II")  # A frame's length and checksum.
 
 
+class Ending(Struct, array_like=True, gc=False):
+    """Where an outcome's row differs from its request's, besides having no verdict."""
+
+    kind: str
+    output: str | None
+    layout: str | None
+    error: str | None
+
+
 class Frame(Struct, array_like=True, gc=False):
-    """The rows of one operation, which are recorded together or not at all."""
+    """The requests of one operation, their outcomes, or both. They are recorded together or not at all."""
 
     time_ns: int
+    ids: list[str]
+    """The random part of each request's id."""
     ticket: int
-    """The run's number for the operation, if its outcomes come in a later frame, or if this is that frame."""
+    """The run's number for an operation whose requests and outcomes are in two frames, and otherwise 0."""
     outputs: list[dict[str, Any] | None]
-    """If they come later, the usual output of each request, or None where it has no outcome."""
-    rows: list[Row]
-    """These come last, since a row never ends in a zero byte. So sealing cannot complete a frame that was cut off."""
+    """In the first of two, each request's output if all goes well, or None where it will have no outcome."""
+    endings: list[Ending | None]
+    """Unless it is the first of two, each request's, or None where it has no outcome."""
+    requests: msgspec.Raw
+    """Their rows, packed. These end the frame with a byte that is not zero, so sealing completes no broken frame."""
+
+    @property
+    def has_new_requests(self) -> bool:
+        return not (self.ticket and self.endings)
+
+    def rows(self) -> list[Row]:
+        """With the frame's time, and with the random part for an id."""
+        requests = _unpack_rows(self.requests)
+        rows = [*requests] if self.has_new_requests else []
+        for row, random in zip(requests, self.ids, strict=True):
+            row.time_ns, row.request_id = self.time_ns, random
+        for row, ending in zip(requests, self.endings, strict=False):
+            if ending:
+                outcome = replace(row, kind=ending.kind, output=ending.output, layout=ending.layout, error=ending.error)
+                outcome.extra = outcome.verdict = outcome.cause = outcome.rules = outcome.reason = outcome.errors = None
+                rows.append(outcome)
+        return rows
 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Frame).decode
+_unpack_rows = msgspec.msgpack.Decoder(list[Row]).decode
 by_time = attrgetter("time_ns")
+
+
+def pack_rows(rows: list[Row]) -> msgspec.Raw:
+    return msgspec.Raw(_encode(rows))
 
 
 def _frames(data: bytes, at: int = 0) -> tuple[list[Frame], int]:
@@ -103,14 +141,14 @@ class Buffer:
 
     @classmethod
     def create(cls, state: Path, number: int) -> Self:
+        if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] <= CAPACITY:  # It could not be sealed.
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
         path = state / f"{BUFFER}.{number}"
         buffer = cls(path, descriptor := private_file(path, os.O_EXCL))
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.ftruncate(descriptor, CAPACITY + 1)  # A limit on the size of files must not show only at the seal.
-            os.ftruncate(descriptor, 0)
             if os.write(descriptor, _FILE_HEAD) < len(_FILE_HEAD):
-                raise OSError
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         except OSError:
             buffer.remove()
             raise
@@ -170,16 +208,15 @@ def rows_of(paths: Iterable[Path], *, only_orphans: bool) -> list[Row]:
         if version := re.match(rb"%s(\d{4})\n" % _MAGIC, data):
             require_format(int(version[1]), path)
         each.append(_frames(data, len(_FILE_HEAD))[0])
-    return [row for frame in heapq.merge(*each, key=by_time) for row in frame.rows]
+    return [row for frame in heapq.merge(*each, key=by_time) for row in frame.rows()]
 
 
 def unrecorded(rows: list[Row], connection: "Connection", log: str) -> list[Row]:
     """Those of `rows` that the query `log` lacks, with the numbers, times and ids that they get as its next rows."""
     ((seq, time_ns),) = connection.execute(f"SELECT coalesce(max(seq), 0), max(time_ns) FROM ({log})").fetchall()
-    # A row is never logged with an earlier time than it has in its buffer.
     query = f"""SELECT request_id, verdict IS NULL FROM ({log})
-        WHERE time_ns >= ? AND right(request_id, {RANDOM_CHARS}) IN (SELECT unnest(?::VARCHAR[]))"""
-    found = connection.execute(query, [min(map(by_time, rows)), [row.request_id for row in rows]]).fetchall()
+        WHERE right(request_id, {RANDOM_CHARS}) IN (SELECT unnest(?::VARCHAR[]))"""
+    found = connection.execute(query, [[row.request_id for row in rows]]).fetchall()
     ids = {request_id[-RANDOM_CHARS:]: request_id for request_id, _ in found}
     logged = {(request_id[-RANDOM_CHARS:], is_outcome) for request_id, is_outcome in found}
     new = [row for row in rows if (row.request_id, row.verdict is None) not in logged]

@@ -25,7 +25,7 @@ permit (principal, action, resource);
 forbid (principal, action == Box::Action::"fs:read", resource) when {{ context.input.path like "*/.env" }};
 {TAINT}"""
 RELEASE = "7464946"
-_BARE = {"PATH": "/usr/bin:/bin", "HOME": os.path.expanduser("~")}
+_BARE = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": os.path.expanduser("~")}
 
 
 def project(folder, name, workspace=None):
@@ -44,7 +44,7 @@ def project(folder, name, workspace=None):
 def _initialised(folder, name, enforcer=(ENFORCER,)):
     """As `project`, under what `init` writes and a taint rule."""
     (workspace := folder / name / "project").mkdir(parents=True)
-    command = ["env", f"XDG_STATE_HOME={folder / name}", *enforcer]
+    command = ["env", f"XDG_STATE_HOME={folder / name}/state", f"XDG_DATA_HOME={folder / name}/data", *enforcer]
     subprocess.run(["git", "init", "-q"], cwd=workspace, check=True)
     subprocess.run([*command, "init"], cwd=workspace, env=_BARE, capture_output=True, check=True)
     with open(workspace / "policy.dw", "a") as policy:
@@ -97,7 +97,7 @@ def _shell(prefix, workspace):
     with subprocess.Popen([*prefix, "bash"], cwd=workspace, text=True, env=_BARE, **streams) as shell:
 
         def do(line):
-            shell.stdin.write(f"{line} </dev/null; echo status $?\n")
+            shell.stdin.write(f"{{ {line}; }} </dev/null; echo status $?\n")
             shell.stdin.flush()
             *printed, status = _until_status(shell.stdout)
             assert status == "status 0\n", (line, printed, status)

@@ -112,7 +112,7 @@ def _forget_secrets(egress: Egress) -> None:
 def _local_decider(link: Link, state: Path) -> Shortcut:
     from enforcer.decision.local import LocalDecider
 
-    return LocalDecider(link, state).answer
+    return LocalDecider(link, state)
 
 
 def _supervise(prepared: PreparedRun, *, is_brokered: bool, observe: bool) -> int:

@@ -89,7 +89,7 @@ class SystemCall:
         self._id, self.pid, _, self.number, _, _, *self.arguments = _NOTIFICATION.unpack(received)
         self._kept: list[int] = []
         self._program, self._borrowed = "", False
-        self._status: dict[str, list[str]] | None = None
+        self._status = b""
         self.names: dict[str, list[str]] = {}
         """By real path, the names through links by which it has asked for a file."""
 
@@ -171,15 +171,16 @@ class SystemCall:
 
     def program(self) -> str:
         if not self._program:
-            self._program = os.readlink(f"/proc/{self.pid}/exe")
+            self._program = self.sandbox.tracer.programs.get(self.pid) or os.readlink(f"/proc/{self.pid}/exe")
         return self._program
 
     def _detail(self, name: str) -> str:
         self._status = self._status or kernel.status_of(self.pid)
-        return self._status[name][0]
+        return kernel.field(self._status, name)[0]
 
     def process(self) -> tuple[int, str]:
-        return int(self._detail("Tgid")), self.program()
+        is_main_thread = self.pid in self.sandbox.tracer.programs
+        return self.pid if is_main_thread else int(self._detail("Tgid")), self.program()
 
     def mask(self) -> int:
         return int(self._detail("Umask"), 8)
@@ -207,12 +208,14 @@ class SystemCall:
         """
         status = kernel.status_of(self.pid)
         self.confirm()
-        own, shared, blocked = (int(status[name][0], 16) for name in ("SigPnd", "ShdPnd", "SigBlk"))
-        return (own | shared) & ~blocked if status["State"][0] == "D" else None
+        own, shared, blocked = (int(kernel.field(status, name)[0], 16) for name in ("SigPnd", "ShdPnd", "SigBlk"))
+        return (own | shared) & ~blocked if kernel.field(status, "State")[0] == "D" else None
 
     def _respond(self, failure: int, flags: int) -> None:
-        with suppress(FileNotFoundError):  # The caller has been killed.
+        try:
             fcntl.ioctl(self.sandbox.listener, _SEND, _RESPONSE.pack(self._id, 0, -failure, flags))
+        except FileNotFoundError:  # The caller has been killed.
+            return
 
     def succeed(self) -> None:
         self._respond(0, 0)

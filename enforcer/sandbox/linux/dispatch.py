@@ -11,6 +11,7 @@ from enforcer.sandbox.linux.kernel import AT_FDCWD as CWD
 from enforcer.sandbox.linux.kernel import AT_SYMLINK_NOFOLLOW as ITSELF
 from enforcer.sandbox.linux.machine import HERE
 from enforcer.sandbox.linux.opens import open_file
+from enforcer.sandbox.linux.reads import open_plainly
 from enforcer.sandbox.linux.resolve import Found, find_at, find_open
 from enforcer.sandbox.linux.terminal import signal_own_group
 
@@ -26,6 +27,8 @@ def _fd(call: SystemCall, number: int) -> Found:
 
 
 def _open(call: SystemCall, path: bytes, flags: int, mode: int) -> Attempt | None:
+    if open_plainly(call, path, flags):
+        return None
     attributes.refuse_privileged_mapping(call, path, flags)
     return open_file(call, path, flags, attributes.file_mode(mode))
 

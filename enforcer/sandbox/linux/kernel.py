@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import c_long
+from functools import cache, partial
 
 from enforcer.sandbox.linux.machine import HERE
 
@@ -51,6 +52,12 @@ def own(descriptor: int) -> str:
     return f"/proc/self/fd/{descriptor}"
 
 
+@cache
+def own_descriptors() -> int:
+    """The folder of those paths, held open. It is of no use to a fork."""
+    return os.open("/proc/self/fd", os.O_PATH)
+
+
 # The next two are on the way of every open, so their arguments are made once.
 
 _OPENAT2, _READV = HERE.numbers["openat2"], HERE.numbers["process_vm_readv"]
@@ -86,9 +93,23 @@ def read_page(pid: int, address: int) -> bytes:
     return _view[:length].tobytes()
 
 
-def status_of(pid: int) -> dict[str, list[str]]:
-    with open(f"/proc/{pid}/status", encoding="latin-1", newline="\n") as file:
-        return {name: value.split() for name, _, value in (line.partition(":") for line in file)}
+def read_all(path: str) -> bytes:
+    """For a file in `/proc`. `open` would take several times as long."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(partial(os.read, descriptor, 1 << 16), b""))
+    finally:
+        os.close(descriptor)
+
+
+def field(text: bytes, name: str) -> list[str]:
+    """The words of one line of such a file as `status`, other than its first."""
+    start = text.index(label := b"\n%s:" % name.encode()) + len(label)
+    return text[start : text.index(b"\n", start)].decode().split()
+
+
+def status_of(pid: int) -> bytes:
+    return read_all(f"/proc/{pid}/status")
 
 
 def descriptor_of(thread: int, number: int) -> int:
@@ -96,7 +117,7 @@ def descriptor_of(thread: int, number: int) -> int:
     try:
         process = syscall("pidfd_open", thread, _PIDFD_THREAD)
     except OSError:  # Before Linux 6.9, only a whole process has one.
-        process = syscall("pidfd_open", int(status_of(thread)["Tgid"][0]), 0)
+        process = syscall("pidfd_open", int(field(status_of(thread), "Tgid")[0]), 0)
     try:
         return syscall("pidfd_getfd", process, number, 0)
     finally:

@@ -8,7 +8,7 @@ from functools import partial
 
 from enforcer.sandbox import accesses
 from enforcer.sandbox.linux.call import SystemCall
-from enforcer.sandbox.linux.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW, error, own, syscall
+from enforcer.sandbox.linux.kernel import AT_FDCWD, AT_SYMLINK_FOLLOW, error, field, own, read_all, syscall
 from enforcer.sandbox.linux.resolve import Found, Slot, slot
 from enforcer.sandbox.operations import CREATE, CREATE_DIR, MOVE, OVERWRITE, REMOVE_DIR, REMOVE_FILE, SYMLINK, Access
 from ingest.paths import overlap, within
@@ -64,12 +64,8 @@ def make_symlink(call: SystemCall, target: bytes, path: bytes) -> None:
 
 def _require_one_mount(one: int, other: int) -> None:
     """So that a caller who will fall back on copying is not asked about twice."""
-
-    def mount(descriptor: int) -> str:
-        with open(f"/proc/self/fdinfo/{descriptor}") as file:
-            return next(line for line in file if line.startswith("mnt_id"))
-
-    if mount(one) != mount(other):
+    mounts = [field(read_all(f"/proc/self/fdinfo/{descriptor}"), "mnt_id") for descriptor in (one, other)]
+    if mounts[0] != mounts[1]:
         raise error(errno.EXDEV)
 
 

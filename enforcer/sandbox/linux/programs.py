@@ -31,6 +31,7 @@ _SEARCH_SECONDS = 0.5
 
 def _arguments(call: SystemCall, address: int) -> list[str]:
     arguments, room, pointers = [], _MAX_COMMAND_BYTES, b""
+    text, text_at = b"", 0
     while address:
         while len(pointers) < 8:
             pointers += (page := read_page(call.pid, address))
@@ -38,7 +39,11 @@ def _arguments(call: SystemCall, address: int) -> list[str]:
         (at,), pointers = struct.unpack_from("Q", pointers), pointers[8:]
         if not at:
             break
-        arguments.append(os.fsdecode(argument := call.string(at, _MAX_ARGUMENT_BYTES, errno.E2BIG)))
+        if not text_at <= at < text_at + len(text):  # Most arguments lie next to the one before.
+            text, text_at = read_page(call.pid, at), at
+        end = text.find(0, at - text_at)
+        argument = text[at - text_at : end] if end >= 0 else call.string(at, _MAX_ARGUMENT_BYTES, errno.E2BIG)
+        arguments.append(os.fsdecode(argument))
         if (room := room - len(argument) - 9) < 0:
             raise error(errno.E2BIG)
     return arguments or [""]  # As the kernel does.

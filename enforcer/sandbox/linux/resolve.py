@@ -76,7 +76,7 @@ def identify(call: SystemCall, descriptor: int) -> Found:
 
 
 def _looked_up(call: SystemCall, descriptor: int) -> Found:
-    path = os.readlink(own(_kept(call, descriptor)))
+    path = os.readlink(str(_kept(call, descriptor)), dir_fd=kernel.own_descriptors())
     # If it was replaced a moment ago, the kernel's name for it is one that no rule would match.
     if path.endswith(" (deleted)") and not identify(call, descriptor).path:
         raise error(errno.ESTALE)
@@ -104,7 +104,7 @@ def _through_process(call: SystemCall, folder: bytes, name: bytes) -> Found:
 def _link_at(call: SystemCall, path: bytes) -> bytes | None:
     if path in (b"/proc/self", b"/proc/thread-self"):  # The kernel would answer for the supervisor.
         status = kernel.status_of(call.pid)
-        process, thread = status["NStgid"][-1], status["NSpid"][-1]
+        process, thread = kernel.field(status, "NStgid")[-1], kernel.field(status, "NSpid")[-1]
         return (process if path == b"/proc/self" else f"{process}/task/{thread}").encode()
     if (descriptor := pin(call.sandbox.namespaces.root, path, EXACTLY)) < 0:
         raise error(-descriptor)

@@ -18,7 +18,7 @@ from enforcer.ipc.messages import SandboxRequest
 from enforcer.sandbox.judge import Denied
 from enforcer.sandbox.linux import machine
 from enforcer.sandbox.linux.call import Sandbox
-from enforcer.sandbox.linux.kernel import syscall
+from enforcer.sandbox.linux.kernel import read_all, syscall
 from enforcer.sandbox.linux.stand_in import StandIn
 from enforcer.sandbox.plan.planner import Spec
 from ingest.event import Channel
@@ -62,12 +62,10 @@ def _word(request: int, pid: int, address: int = 0) -> int:
     return int(struct.unpack("q", word.raw)[0])
 
 
-def _is_as_decided(pid: int, start: Start) -> bool:
-    with open(f"/proc/{pid}/cmdline", "rb") as file:
-        arguments = file.read()
-    with open(f"/proc/{pid}/maps", "rb") as file:
-        loaded = {b"/" + path for line in file if (path := line[:-1].partition(b" /")[2])}
-    files = filter(None, (os.readlink(f"/proc/{pid}/exe"), start.loader))
+def _is_as_decided(pid: int, program: str, start: Start) -> bool:
+    arguments, maps = read_all(f"/proc/{pid}/cmdline"), read_all(f"/proc/{pid}/maps")
+    loaded = {b"/" + path for line in maps.split(b"\n") if (path := line.partition(b" /")[2])}
+    files = filter(None, (program, start.loader))
     return (
         loaded <= {os.fsencode(path).replace(b"\n", b"\\012") for path in files}
         and os.path.samestat(os.stat(f"/proc/{pid}/exe"), start.binary)
@@ -89,6 +87,8 @@ class Tracer:
         self._mediated, self._start_tool, self._stopped, self._ended = mediated, start_tool, stopped, ended
         self._file_too_large = file_too_large
         self.processes: dict[int, Process] = {}
+        self.programs: dict[int, str] = {}
+        """The binary of each traced process that runs one of the system's, which no sandbox can move."""
         self._traced: set[int] = set()
         self._starts: dict[int, Start] = {}
         self._interrupted: set[int] = set()
@@ -134,6 +134,7 @@ class Tracer:
         if status == 128 + signal.SIGXFSZ:  # A shell passes this on for a fork of its own, which is not traced.
             self._file_too_large()
         self._traced.discard(pid)
+        self.programs.pop(pid, None)
         self._interrupted.discard(pid)
         self._not_started(pid)
         if process := self.processes.pop(pid, None):
@@ -174,8 +175,10 @@ class Tracer:
             self._traced.discard(thread)
             self._traced.add(pid)
         start = self._starts.pop(thread, None)
+        self.programs.pop(pid, None)
         try:
-            matches = start is not None and _is_as_decided(pid, start)
+            program = os.readlink(f"/proc/{pid}/exe")
+            matches = start is not None and _is_as_decided(pid, program, start)
         except OSError:
             matches = False
         if start is None or not matches:
@@ -183,6 +186,8 @@ class Tracer:
             if start:
                 self._report_swap(pid, start)
             return
+        if start.sandbox.layout.zone(program).base == "system":
+            self.programs[pid] = program
         process = self.processes.setdefault(pid, Process(start.sandbox))
         if start.tool:
             process.stand_in = self._start_tool(pid, start)
