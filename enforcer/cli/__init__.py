@@ -21,7 +21,7 @@ from enforcer.cli.completion import complete_paths
 _BY_USER = {
     "To start": ("demo", "init", "doctor", "completion"),
     "For policy authors": ("check", "test", "replay", "explain", "suggest", "packs", "compile", "schema"),
-    "For operators": ("run", "serve", "mcp", "hook", "profile", "prune"),
+    "For operators": ("run", "serve", "reload", "mcp", "hook", "profile", "prune"),
     "For approvers": ("approvals", "approve", "deny", "status", "suspend", "resume"),
     "For analysts": ("sql", "log", "report", "import", "export", "verify"),
 }

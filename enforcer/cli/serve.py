@@ -42,7 +42,8 @@ def command(
 ) -> None:
     """Decide requests live, and record them.
 
-    It answers on the Unix socket serve.sock in the state directory. SIGHUP loads the policy again.
+    It answers on the Unix socket serve.sock in the state directory. `enforcer reload` or SIGHUP
+    loads the policy again.
     """
     from enforcer.config.location import chosen_config, locate
     from enforcer.decision.policy import PolicyFiles

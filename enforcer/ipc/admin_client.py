@@ -37,7 +37,8 @@ def user_name() -> str:
 
 def send(state: Path, request: admin_requests.AdminRequest, reply: type[T]) -> T:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(None if isinstance(request, admin_requests.Prune) else _ANSWER_SECONDS)
+        takes_long = isinstance(request, admin_requests.Prune | admin_requests.Reload)
+        connection.settimeout(None if takes_long else _ANSWER_SECONDS)
         try:
             with socket_address(state, ADMIN_SOCKET) as address:
                 connection.connect(address)

@@ -51,7 +51,11 @@ class Prune(_Tagged):
     force: bool
 
 
-AdminRequest: TypeAlias = Approvals | Status | Approve | Deny | Suspend | Resume | Prune
+class Reload(_Tagged):
+    pass
+
+
+AdminRequest: TypeAlias = Approvals | Status | Approve | Deny | Suspend | Resume | Prune | Reload
 
 
 class WaitingRequest(Struct):

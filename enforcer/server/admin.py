@@ -67,11 +67,12 @@ class AdminApi:
         runs: Runs,
         recorder: Recorder,
         exported: Callable[[], Awaitable[None]],
+        reload: Callable[[], Awaitable[str]],
     ) -> None:
         """`exported` returns once the telemetry files have every record so far."""
         self._service, self._holds, self._masker = service, service.holds, service.masker
         self._api, self._runs, self._recorder = api, runs, recorder
-        self._exported, self._pruning = exported, asyncio.Lock()
+        self._exported, self._reload, self._pruning = exported, reload, asyncio.Lock()
         for session, one in recorder.suspensions.items():
             service.suspend(session, denials.suspension(session, one.by, one.note))
 
@@ -82,9 +83,7 @@ class AdminApi:
         except (ValueError, RecursionError) as error:
             return failure(400, f"this is not valid: {decode_error(error, self._masker.known)}")
         try:
-            result = (
-                await self._prune(request) if isinstance(request, admin_requests.Prune) else self._carry_out(request)
-            )
+            result = await self._carry_out(request)
             await self._service.sync()
             return 200, msgspec.json.encode(result) + b"\n"
         except _Refused as refusal:
@@ -94,10 +93,14 @@ class AdminApi:
         except Exception as error:
             return self._api.broken(error)
 
-    def _carry_out(self, request: object) -> object:
+    async def _carry_out(self, request: object) -> object:
         holds = self._holds
         holds.tick()  # No answer is taken past a request's time.
         match request:
+            case admin_requests.Prune():
+                return await self._prune(request)
+            case admin_requests.Reload():
+                return admin_requests.Done(await self._reload())
             case admin_requests.Approve():
                 return self._answer(request)
             case admin_requests.Resume():

@@ -106,7 +106,7 @@ class _Server:
         # With `--sync`, an effect must wait for the disk. A run has only the default evaluator.
         may_buffer = not options.sync and options.engine == "incremental"
         self._buffers = Buffers(service, self._ledger, options.state, is_offered=may_buffer)
-        self._stop = asyncio.Event()
+        self._stop, self._reloading = asyncio.Event(), asyncio.Lock()
         self._runs: Runs
 
     def _starter_done(self) -> None:
@@ -150,14 +150,21 @@ class _Server:
                 await asyncio.sleep(0)
             self._install(policy)
 
+    async def _reload_in_turn(self) -> str:
+        try:
+            async with self._reloading:
+                await self._reload()
+        except Exception as error:
+            why = str(error) if isinstance(error, PolicyError | InputError | StateError) else repr(error)
+            say(message := f"the policy was not reloaded, and the old one stays in force:\n{why}")
+            raise (InputError if isinstance(error, PolicyError | InputError) else StateError)(message) from None
+        return f"policy {self._ledger.policy[:12]} is loaded"
+
     async def _reloads(self, wanted: asyncio.Event) -> None:
         while await wanted.wait():
             wanted.clear()
-            try:
-                await self._reload()
-            except Exception as error:
-                why = str(error) if isinstance(error, PolicyError | InputError | StateError) else repr(error)
-                say(f"the policy was not reloaded, and the old one stays in force:\n{why}")
+            with suppress(InputError, StateError):
+                await self._reload_in_turn()
 
     async def _watch_clock(self) -> None:
         said = 0
@@ -195,7 +202,7 @@ class _Server:
         gateways = Gateways(egress, options.state, calls, say)
         config = options.config and os.path.abspath(options.config)
         self._runs = Runs(service, api, gateways, self._buffers, config, self._stop_if_unused)
-        admin = AdminApi(service, api, self._runs, self._recorder, egress.telemetry.written)
+        admin = AdminApi(service, api, self._runs, self._recorder, egress.telemetry.written, self._reload_in_turn)
         self._install(service.policy)
         self._ledger.withdraw_left_waiting(self._point.stamp)
         async with AsyncExitStack() as stack:

@@ -86,7 +86,7 @@ class Runs:
         for part in () if message.texts is None else dict.fromkeys((*sources, *message.texts)):
             if (message.texts or {}).get(part) != (sources[part].text if part in sources else None):
                 has = f"what {sources[part].name} held when it was loaded" if part in sources else "the default"
-                advice = f"Use the same file, or stop it; if the file has been edited: kill -HUP {os.getpid()}"
+                advice = f"Use the same file, or stop it. After an edit: `enforcer reload`, or kill -HUP {os.getpid()}"
                 return None, _reply(AttachReply(f"its {part.replace('_', ' ')} differs: it has {has}. {advice}"))
         if message.observe != policy.sources.observe:
             differs = "it enforces its policy" if message.observe else "it has --observe, so it would stop nothing"

@@ -215,8 +215,8 @@ def unrecorded(rows: list[Row], connection: "Connection", log: str) -> list[Row]
     """Those of `rows` that the query `log` lacks, with the numbers, times and ids that they get as its next rows."""
     ((seq, time_ns),) = connection.execute(f"SELECT coalesce(max(seq), 0), max(time_ns) FROM ({log})").fetchall()
     query = f"""SELECT request_id, verdict IS NULL FROM ({log})
-        WHERE right(request_id, {RANDOM_CHARS}) IN (SELECT unnest(?::VARCHAR[]))"""
-    found = connection.execute(query, [[row.request_id for row in rows]]).fetchall()
+        WHERE right(request_id, {RANDOM_CHARS}) IN (SELECT unnest(string_split(?, ' ')))"""
+    found = connection.execute(query, [" ".join(row.request_id or "" for row in rows)]).fetchall()
     ids = {request_id[-RANDOM_CHARS:]: request_id for request_id, _ in found}
     logged = {(request_id[-RANDOM_CHARS:], is_outcome) for request_id, is_outcome in found}
     new = [row for row in rows if (row.request_id, row.verdict is None) not in logged]
