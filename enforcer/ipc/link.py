@@ -138,7 +138,7 @@ class Link:
                 self._shortcut = make()
         if self._shortcut and (answer := self._shortcut.answer(message, name)):
             return answer
-        self._asked += 1
+        self._asked += len(message.steps) if isinstance(message, Decide) else 1
         return _decode(self.exchange(message))
 
     @cached_property

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ingest.code import Code, tuple_of
 from ingest.extensions import CONSTRUCTORS
 from ingest.schema import Action
-from ingest.values import Entity, key, set_of
+from ingest.values import Entity, Path, key, set_of
 from rules import terms as t
 from rules.builtins import BUILTINS, ORDERINGS, TAKES_WORLD, EvaluationError, World, attribute, has
 from rules.incremental.emit_clauses import OPERATORS, call, like_test
@@ -25,6 +25,32 @@ Typed = tuple[str, type | None]
 
 def _depth(term: t.Term) -> int:
     return 1 + max(map(_depth, t.operands(term)), default=0)
+
+
+def _merged(alternatives: tuple[t.Term, ...]) -> list[t.Term]:
+    """With no `||` within them, and with neighbours of the form `if x has y` made one, as a macro repeats them."""
+    merged: list[t.Term] = []
+    for term in (part for one in alternatives for part in (_merged(one.operands) if isinstance(one, t.Any) else [one])):
+        match merged[-1:], term:
+            case [t.If(t.Has() as earlier, yes, no)], t.If(condition, then, otherwise) if _is_same(earlier, condition):
+                merged[-1] = t.If(condition, _either(yes, then), _either(no, otherwise))
+            case _:
+                merged.append(term)
+    return merged
+
+
+def _is_same(one: t.Has, other: t.Term) -> bool:
+    """It must be on a plain path, since Python takes the literals `true` and `1` for equal."""
+    return one == other and t.scope_path(one.base) is not None
+
+
+def _either(one: t.Term, other: t.Term) -> t.Any:
+    return t.Any((*(one.operands if isinstance(one, t.Any) else [one]), other))
+
+
+def _tested_path(term: t.Term) -> tuple[str, Path] | None:
+    how, subject = ("like", term.subject) if isinstance(term, t.Like) else ("==", (membership(term) or [None])[0])
+    return (how, path) if subject and (path := t.scope_path(subject)) else None
 
 
 def _decline() -> None:
@@ -56,17 +82,36 @@ class CedarEmitter:
     def _one_of(self, subject: t.Term, choices: list[object]) -> str:
         return f"({self._key(subject)} in {self._code.constant(frozenset(choices))})"
 
+    def _like_any(self, likes: list[t.Like]) -> str:
+        """They have one subject, such as: `(t1 := …).endswith(k2) or t1.startswith(k3) or k4 in t1`."""
+        local, constant, patterns = self._code.name("t"), self._code.constant, [like.pattern for like in likes]
+        suffixes = [pattern for pattern in patterns if len(pattern) == 2 and not pattern[0]]
+        prefixes = [pattern for pattern in patterns if len(pattern) == 2 and not pattern[1]]
+        # This comes first even if there is no suffix, since it raises for what is not a string.
+        tests = [f"({local} := {self._emit(likes[0].subject)[0]}).endswith({constant(tuple(p[1] for p in suffixes))})"]
+        if prefixes:
+            tests.append(f"{local}.startswith({constant(tuple(pattern[0] for pattern in prefixes))})")
+        grouped = {*suffixes, *prefixes}
+        for pattern in (pattern for pattern in patterns if pattern not in grouped):
+            has_piece = f"{constant(max(pattern, key=len))} in {local}"
+            is_infix = len(pattern) == 3 and not (pattern[0] or pattern[2])
+            tests.append(has_piece if is_infix else f"({has_piece} and {like_test(self._code, local, pattern)})")
+        return f"({' or '.join(tests)})"
+
     def _alternatives(self, operands: tuple[t.Term, ...]) -> list[str]:
-        """Neighbours that compare one path with literals become one lookup in a set."""
+        """Neighbours that compare one path with literals become one lookup in a set, and those that match it with
+        patterns read it once."""
         texts = []
-        tests = [(operand, membership(operand)) for operand in operands]
-        for path, run in itertools.groupby(tests, lambda test: test[1] and t.scope_path(test[1][0])):
+        for path, run in itertools.groupby(_merged(operands), _tested_path):
             members = list(run)
-            found = [test for _, test in members if test]
-            if path and len(found) > 2:
-                texts.append(self._one_of(found[0][0], [choice for _, choices in found for choice in choices]))
+            compared = [test for member in members if (test := membership(member))]
+            likes = [member for member in members if isinstance(member, t.Like)]
+            if path and len(compared) > 2:
+                texts.append(self._one_of(compared[0][0], [choice for _, choices in compared for choice in choices]))
+            elif path and len(likes) > 1:
+                texts.append(self._like_any(likes))
             else:
-                texts += [self._as(operand, bool) for operand, _ in members]
+                texts += [self._as(member, bool) for member in members]
         return texts
 
     def _emit(self, term: t.Term) -> Typed:

@@ -287,3 +287,19 @@ def test_the_rule_index_skips_no_rule_that_holds_or_raises(seed):
         return rng.choice([*tests, *tests, f"({' || '.join(rng.choices(tests, k=rng.choice([2, 4])))})", *others])
 
     compare_with_cedar(rng, [" && ".join(guard() for _ in range(rng.choice([1, 1, 2, 3]))) for _ in range(250)], 25)
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_long_runs_of_patterns_hold_and_raise_where_cedars_do(seed):
+    rng = random.Random(seed)
+
+    def likes():
+        path = rng.choice(["context.s", "context.s", "context.r.s", "context.items"])
+        patterns = ("".join(rng.choices(["a", "b", "ab", "*"], k=rng.randrange(5))) for _ in range(rng.randrange(1, 4)))
+        return " || ".join(f'{path} like "{pattern}"' for pattern in patterns)
+
+    def alternative():
+        branch = f"(if context has {rng.choice('sst')} then {likes()} else {rng.choice([likes(), 'context.flag'])})"
+        return rng.choice([likes(), f"({likes()})", branch, branch])
+
+    compare_with_cedar(rng, [" || ".join(alternative() for _ in range(rng.randrange(1, 5))) for _ in range(200)], 15)

@@ -5,6 +5,7 @@ ancestors, may be moved, removed or replaced: those paths are *pinned*.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -33,6 +34,7 @@ GRANTS = {
     "exec": RUN,
 }
 _BARS = {"hidden": FILES | RUN, "frozen": WRITE | CHANGE}
+_REMEMBERED_PATHS = 8192
 _ORDER = [*BASES, "governed", "cut", *GRANTS, *_BARS]
 
 
@@ -99,12 +101,16 @@ class Layout:
             for path in at
         }
         self._longest = max(map(len, at), default=0)
+        self._remembered_zone = lru_cache(_REMEMBERED_PATHS)(self._zone)
         # A build may replace a program on the `exec` list.
         named = {entry.path for entry in self.entries if entry.kind != "exec"}.union(also_pinned)
         self.pinned = named.union(*map(ancestors, named))
 
     def zone(self, path: str) -> Zone:
-        zones, path = self._zones, path[: self._longest + 1]  # So that a deep path costs no more.
+        return self._remembered_zone(path[: self._longest + 1])  # So that a deep path costs no more.
+
+    def _zone(self, path: str) -> Zone:
+        zones = self._zones
         while path:
             if path in zones:
                 return zones[path]
