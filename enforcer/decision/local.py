@@ -7,9 +7,9 @@ a denial, a request that comes to a temporal condition or a provider, and one th
 
 import os
 import pickle
-import time
 from collections.abc import Hashable
 from pathlib import Path
+from time import monotonic_ns, time_ns
 from typing import Any
 
 import msgspec
@@ -70,7 +70,7 @@ class LocalDecider:
         """Records once more the operation that was allowed under this name, if the same policy is still in force."""
         if found := self._remembered.get(name):
             endings, requests = found
-            return self._append(Frame(time.time_ns(), self._new_ids(len(endings)), 0, [], endings, requests))
+            return self._append(self._new_ids(len(endings)), requests, endings)
         return False
 
     def _open_buffer(self) -> Writer | None:
@@ -84,14 +84,18 @@ class LocalDecider:
             self._writer = Writer(path) if reply.name and path.lstat().st_uid == os.geteuid() else None
         except OSError:  # It has been sealed and removed already, or the disk is failing.
             self._writer = None
+        if self._writer and reply.program:
+            try:
+                self._load(reply)
+            except Exception:  # Such as if enforcer has been upgraded since the run began.
+                self._writer.close()
+                self._writer = None
         if not self._writer:
             self._pause = ASKED_BEFORE_BUFFERING
-        elif reply.program:
-            self._load(reply)
         return self._writer
 
     def _load(self, reply: BufferReply) -> None:
-        writer, self._writer = self._writer, None  # If this fails, nothing is decided under the policy before.
+        self._policy = ""
         program = pickle.loads(reply.program)
         self._monitor, self._builder = Monitor(program), EventBuilder(program.schema)
         self._rule_ids = [rule.id for rule in program.rules]
@@ -100,13 +104,21 @@ class LocalDecider:
         self._usual_endings: dict[Hashable, Ending] = {}
         self._open.clear()  # `serve` knows them from their frames, and ends them when it is told to.
         self._forget()
-        self._writer, self._policy = writer, reply.policy
+        self._policy = reply.policy
 
     def _forget(self) -> None:
         self._remembered, self._remembered_bytes = {}, 0
 
-    def _append(self, frame: Frame) -> bool:
+    def _append(
+        self,
+        ids: list[str],
+        requests: msgspec.Raw,
+        endings: list[Ending | None],
+        ticket: int = 0,
+        outputs: list[dict[str, Any] | None] | None = None,
+    ) -> bool:
         """A buffer that is full or sealed is replaced. The frame goes in the new one if the policy is the same."""
+        frame = Frame(time_ns(), monotonic_ns(), ids, ticket, outputs or [], endings, requests)
         if self._writer:
             if self._writer.append(frame):
                 return True
@@ -160,12 +172,16 @@ class LocalDecider:
         return _Operation(message.steps, channel, [row.layout for row in rows], pack_rows(rows))
 
     def _decide(self, message: Decide, name: Hashable) -> Answer | None:
-        if not (operation := self._allowed(message)):
+        try:
+            operation = self._allowed(message)
+        except Exception:  # `serve` will come to the same, and record a denial with the cause.
             return None
-        now, ids, requests = time.time_ns(), self._new_ids(len(message.steps)), operation.requests
+        if not operation:
+            return None
+        ids, requests = self._new_ids(len(message.steps)), operation.requests
         if not message.done:
             self._last_ticket = ticket = self._last_ticket - 1
-            if not self._append(Frame(now, ids, ticket, [step.output for step in message.steps], [], requests)):
+            if not self._append(ids, requests, [], ticket, [step.output for step in message.steps]):
                 return None
             self._open[ticket] = operation, ids
             return Answer(True, ticket)
@@ -176,13 +192,12 @@ class LocalDecider:
                 self._forget()
             self._remembered[name] = endings, requests
             self._remembered_bytes += 2 * len(requests)  # The name, and Python's objects, take about as much again.
-        return _ALLOWED if self._append(Frame(now, ids, 0, [], endings, requests)) else None
+        return _ALLOWED if self._append(ids, requests, endings) else None
 
     def _report(self, message: Report) -> Answer | None:
         operation, ids = self._open.pop(message.ticket)
         endings = self._endings(operation, message.output or None, message.error)
-        frame = Frame(time.time_ns(), ids, message.ticket, [], endings, operation.requests)
-        return _ALLOWED if endings and self._append(frame) else None
+        return _ALLOWED if endings and self._append(ids, operation.requests, endings, message.ticket) else None
 
     def _endings(self, operation: _Operation, output: dict[str, Any] | None, error: str | None) -> list[Ending | None]:
         """Empty if `serve` must record them. Each kind of ending is worked out once."""

@@ -35,7 +35,7 @@ Message = TypeVar("Message", bound=msgspec.Struct)
 _NAMING_FIELDS = ("sessionId", "uid", "parents")
 _COMPARING = ("==", "!=", "contains", "containsAll", "containsAny")
 _HASH_BYTES = 12
-_SIGN_CHARS = 4
+_SIGN_CHARS = 3
 _encode = msgspec.json.Encoder().encode
 
 

@@ -32,7 +32,6 @@ from rules.needs import needs
 UNKNOWN_ACTION_TYPE = "?"
 
 _MAX_REMEMBERED = 10_000
-_NOT_COUNTED = "an earlier event was not counted ({!r}), so the policy must be loaded again"
 _new = tuple.__new__
 # To look a member up takes as long as a call, so the paths of every request use these.
 _REPORT, _TAKE = Trigger.REPORT, Trigger.TAKE
@@ -364,7 +363,11 @@ class DecisionPoint:
             try:
                 self._commit(to_event(row), "allow" if row.verdict else None)
             except Exception as error:  # The rows after this one must still be recorded.
-                self.fault = _NOT_COUNTED.format(error)
+                self.lose_count(error)
+
+    def lose_count(self, error: BaseException) -> None:
+        """An event has not been counted, so every request is denied until the policy is loaded again."""
+        self.fault = f"an earlier event was not counted ({error!r}), so the policy must be loaded again"
 
     def reserve(self, request_ids: Iterable[str]) -> None:
         """Until they are `unreserve`d, nobody can report an outcome under these adopted requests' ids."""
@@ -413,7 +416,7 @@ class DecisionPoint:
         try:
             self._monitor.commit(event, verdict)
         except BaseException as error:
-            self.fault = _NOT_COUNTED.format(error)
+            self.lose_count(error)
             raise
 
     def _wording(self, decision: monitor.Decision, remember: bool = True) -> tuple[tuple[str, ...], str]:

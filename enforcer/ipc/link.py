@@ -134,7 +134,7 @@ class Link:
         """`name` is for a `Decide` that is `done`. The same name must always stand for the same message."""
         if self._make_shortcut and self._asked >= ASKED_BEFORE_BUFFERING:
             make, self._make_shortcut = self._make_shortcut, None
-            with suppress(ImportError):  # enforcer has been removed or upgraded since the run began.
+            with suppress(Exception):  # enforcer has been removed or upgraded since the run began.
                 self._shortcut = make()
         if self._shortcut and (answer := self._shortcut.answer(message, name)):
             return answer

@@ -195,8 +195,8 @@ class Judge:
     def settle_read(self, caller: Caller, operation: Operation, path: str) -> None:
         """As `settle`, for a read that was asked for by its real path. Programs read the same files again and again."""
         program = caller.program()
-        # These make up the whole request, but that a `.env` file may become tracked.
-        name = None if is_env_file(path) else (path, operation.name, program, self)
+        # These make up the whole request, but that a `.env` file may become tracked. A held one has its own answer.
+        name = None if is_env_file(path) or self._waits.entries else (path, operation.name, program, self)
         if not (name and self._link.repeat(name)) and (requests := self.requests(caller, [(operation, path)])):
             self.ask(requests, channel_of(program), True, name)
 

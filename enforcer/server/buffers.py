@@ -23,7 +23,7 @@ from enforcer.decision.service import Claim, DecisionService, Grant
 from enforcer.ipc.messages import BufferReply
 from enforcer.server.ledger import JournalLedger
 from ingest.errors import StateError
-from ingest.log.buffers import Buffer, Frame, by_time
+from ingest.log.buffers import Buffer, Frame, by_order
 from ingest.log.row import Row, to_event
 from ingest.requests import Request
 from rules.stateless import without_history
@@ -95,14 +95,14 @@ class Buffers:
                 self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
 
     def _read(self) -> int:
-        """Returns the time of the latest frame that waits, or 0."""
+        """Returns the order of the latest frame that waits, or 0."""
         latest = 0
         for one in self._open.values():
             if frames := one.buffer.read():
                 one.frames += frames
                 one.used = time.monotonic()
             if one.frames:
-                latest = max(latest, *map(by_time, one.frames))
+                latest = max(latest, *map(by_order, one.frames))
         return latest
 
     def empty(self) -> None:
@@ -115,12 +115,15 @@ class Buffers:
             self._read()
         due = []
         for one, count in zip(self._open.values(), counts, strict=True):
-            while count < len(one.frames) and one.frames[count].time_ns <= latest:
+            while count < len(one.frames) and one.frames[count].order <= latest:
                 count += 1
             due.append(zip(one.frames[:count], itertools.repeat(one)))
             del one.frames[:count]
-        for frame, one in heapq.merge(*due, key=lambda pair: pair[0].time_ns):
-            self._record(frame, one)
+        for frame, one in heapq.merge(*due, key=lambda pair: pair[0].order):
+            try:
+                self._record(frame, one)
+            except Exception as error:  # The other frames must still be recorded.
+                self._point.lose_count(error)
         with suppress(StateError):  # The rows wait in the ledger, and no other is recorded before them.
             self._ledger.flush()
 

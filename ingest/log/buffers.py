@@ -58,6 +58,8 @@ class Frame(Struct, array_like=True, gc=False):
     """The requests of one operation, their outcomes, or both. They are recorded together or not at all."""
 
     time_ns: int
+    order: int
+    """The monotonic clock's time, by which buffers are merged."""
     ids: list[str]
     """The random part of each request's id."""
     ticket: int
@@ -90,7 +92,7 @@ class Frame(Struct, array_like=True, gc=False):
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Frame).decode
 _unpack_rows = msgspec.msgpack.Decoder(list[Row]).decode
-by_time = attrgetter("time_ns")
+by_order = attrgetter("order")
 
 
 def pack_rows(rows: list[Row]) -> msgspec.Raw:
@@ -120,14 +122,16 @@ class Writer:
     def append(self, frame: Frame) -> bool:
         """Whether the frame has been recorded. If not, no later one will be."""
         packed = _encode(frame)
-        self._end += _HEAD.size + len(packed)
-        if self._end > CAPACITY:
-            return False
+        end, self._end = self._end + _HEAD.size + len(packed), CAPACITY
         try:
-            os.write(self.descriptor, _HEAD.pack(len(packed), zlib.crc32(packed)) + packed)
-            return os.lseek(self.descriptor, 0, os.SEEK_CUR) == self._end
+            if end <= CAPACITY:
+                os.write(self.descriptor, _HEAD.pack(len(packed), zlib.crc32(packed)) + packed)
+                if os.lseek(self.descriptor, 0, os.SEEK_CUR) == end:
+                    self._end = end
+                    return True
         except OSError:
-            return False
+            pass
+        return False
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -208,7 +212,7 @@ def rows_of(paths: Iterable[Path], *, only_orphans: bool) -> list[Row]:
         if version := re.match(rb"%s(\d{4})\n" % _MAGIC, data):
             require_format(int(version[1]), path)
         each.append(_frames(data, len(_FILE_HEAD))[0])
-    return [row for frame in heapq.merge(*each, key=by_time) for row in frame.rows()]
+    return [row for frame in heapq.merge(*each, key=by_order) for row in frame.rows()]
 
 
 def unrecorded(rows: list[Row], connection: "Connection", log: str) -> list[Row]:

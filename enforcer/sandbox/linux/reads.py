@@ -10,6 +10,7 @@ import stat
 from enforcer.sandbox.linux.call import SystemCall
 from enforcer.sandbox.linux.kernel import WITHOUT_LINKS, own_descriptors, pin
 from enforcer.sandbox.operations import ENUMERATE, OPEN
+from enforcer.sandbox.plan import places
 from ingest.paths import is_public
 
 _LARGE_FILE = 0o100000 if os.uname().machine == "x86_64" else 0o400000
@@ -42,6 +43,7 @@ def open_plainly(call: SystemCall, path: bytes, flags: int) -> bool:
         zone.base not in _ORDINARY
         or not (zone.free | zone.decided) & operation.right
         or real.endswith(" (deleted)")
+        or real.startswith(places.OWN)
         or (zone.base == "system" and not is_public(real, status))
     ):
         return False

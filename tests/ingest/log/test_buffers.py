@@ -1,6 +1,7 @@
 """Buffers on real files: sealing, broken frames, and what a reader and the next writer make of an orphan."""
 
 import os
+import resource
 
 import pytest
 
@@ -16,7 +17,7 @@ ENDED = Ending("response", "{}", None, None)
 
 def frame(number, ticket=0, endings=(ENDED,)):
     row = Row(0, 0, "s", "shell", "Box::Action", "fs:read", "request", target=f"/{number}", verdict="allow")
-    return Frame(number, [f"{number:016}"], ticket, [] if endings else [{}], [*endings], pack_rows([row]))
+    return Frame(number, number, [f"{number:016}"], ticket, [] if endings else [{}], [*endings], pack_rows([row]))
 
 
 def logged(state):
@@ -32,6 +33,24 @@ def test_what_is_appended_after_the_seal_is_void_and_its_writer_knows(tmp_path):
     assert not writer.append(frame(2)) and not writer.append(frame(3))
     assert [found.time_ns for found in buffer.read()] == [1]
     assert buffer.read() == []
+
+
+def test_a_writer_that_has_failed_once_writes_no_more(tmp_path):
+    buffer = Buffer.create(tmp_path, 1)
+    writer, limits = Writer(buffer.path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+    try:
+        has_appended = writer.append(frame(1))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not has_appended and not writer.append(frame(2)) and buffer.read() == []
+
+
+def test_a_step_back_of_the_clock_does_not_reorder_two_buffers(tmp_path):
+    both, later = [Buffer.create(tmp_path, number) for number in (1, 2)], frame(20)
+    later.time_ns = 5
+    assert Writer(both[1].path).append(frame(10)) and Writer(both[0].path).append(later)
+    assert [row.target for row in buffers.rows_of(buffers.files(tmp_path), only_orphans=False)] == ["/10", "/20"]
 
 
 def test_a_full_buffer_takes_no_more_and_gives_all_that_it_took(tmp_path):
@@ -58,7 +77,7 @@ def test_an_orphans_rows_come_once_and_in_order_however_many_the_journal_had(tmp
     one, other = (Writer(buffer.path) for buffer in both)
     assert one.append(frame(10, ticket=-1, endings=())) and other.append(frame(20)) and one.append(frame(30))
     ending = frame(10, ticket=-1)
-    ending.time_ns = 40
+    ending.time_ns = ending.order = 40
     assert one.append(ending)
     with history(tmp_path) as connection:
         rows = buffers.unrecorded(buffers.rows_of(buffers.files(tmp_path), only_orphans=False), connection, "FROM log")
