@@ -13,7 +13,8 @@ from enforcer.base.paths import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE
 from enforcer.config.location import chosen_config, locate
 from enforcer.config.routes import Egress
 from enforcer.config.shape import read_egress, server_name_problem
-from enforcer.ipc.link import Attaching, Link, Lost, policy_texts
+from enforcer.ipc.attaching import Attaching
+from enforcer.ipc.link import Link, Lost, policy_texts
 from enforcer.ipc.mcp_handover import Brokered
 from enforcer.ipc.messages import VERSION, Attach, AttachReply, Decide
 from ingest.errors import InputError, StateError

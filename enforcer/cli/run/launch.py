@@ -20,7 +20,8 @@ from enforcer.cli.run.preparation import PreparedRun, prepare
 from enforcer.config.limits import Limits
 from enforcer.config.routes import Egress
 from enforcer.config.shape import Config, refuse_unbuilt
-from enforcer.ipc.link import Attaching, Link, Shortcut
+from enforcer.ipc.attaching import Attaching
+from enforcer.ipc.link import Link, Shortcut
 from enforcer.ipc.messages import VERSION, Attach, Watch
 from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.facts import Facts
