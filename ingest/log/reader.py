@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from ingest.errors import StateError
 from ingest.event import Event
 from ingest.log import buffers, journal, store
@@ -67,6 +65,8 @@ def history(
     state: Path, timeout: float = TIMEOUT_SECONDS, waiting: Callable[[str], None] | None = None, **settings: Any
 ) -> Iterator[Connection]:
     """A connection on which `log` is every row so far. The log cannot be drained into until the block ends."""
+    import duckdb
+
     try:
         with (
             turn(timeout),

@@ -10,9 +10,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import duckdb
 import msgspec
 
 from ingest.errors import StateError
@@ -22,7 +21,10 @@ from ingest.log.state import FORMAT, LOG, damaged, drafting, publish, require_fo
 from ingest.log.views import CREATE_VIEWS, OF_ONE_LOG
 from ingest.vocabulary import ACTION_TYPE
 
-Connection = duckdb.DuckDBPyConnection
+if TYPE_CHECKING:  # A start that has its answers cached does not load it.
+    import duckdb
+
+Connection: TypeAlias = "duckdb.DuckDBPyConnection"
 
 _EXTRACTED = dict.fromkeys(("host", "method", "operation", "program", "server", "tool"), "VARCHAR")
 _EXTRACTED |= dict.fromkeys(("port", "body_bytes"), "BIGINT")
@@ -51,6 +53,8 @@ class Busy(StateError):
 
 def connect(**settings: Any) -> Connection:
     """An empty database in memory, which never looks for an extension on the network."""
+    import duckdb
+
     offline: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -74,6 +78,8 @@ def write_draft(connection: Connection, draft: Path, statements: str) -> None:
 
 def create_file(path: Path, statements: str) -> None:
     """It appears whole or not at all, and never in another's place."""
+    import duckdb
+
     if has_wal(path) and not path.exists():
         raise damaged(path.parent, f"{path.name} is missing, but not {path.name}.wal; put it back, or remove that too")
     try:
@@ -106,6 +112,8 @@ def attached(
     name: str = "stored",
 ) -> Iterator[None]:
     """The log as `<name>.log`. `waiting` is told once if it takes more than a second to get."""
+    import duckdb
+
     path, started = state.absolute() / file, time.monotonic()
     if not path.exists():  # DuckDB would make an empty one.
         raise StateError(f"{path} is missing")
@@ -143,7 +151,7 @@ def attached(
     connection.execute(f"DETACH {name}")
 
 
-def failure(state: Path, doing: str, error: duckdb.Error) -> StateError:
+def failure(state: Path, doing: str, error: "duckdb.Error") -> StateError:
     """DuckDB checks a block when it reads it, so any query may be the one to find damage."""
     if any(words in str(error) for words in ("Corrupt database file", "Could not read enough bytes")):
         return damaged(state / LOG, error)
