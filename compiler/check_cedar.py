@@ -8,8 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-import cedarpy
-
 from compiler import tree
 from compiler.cedar_schema import schema_text, type_text
 from compiler.check_providers import output_type
@@ -65,6 +63,8 @@ class CedarChecker:
 
     def check(self, rules: list[tuple[tree.Rule, list[Setting], bool]]) -> None:
         """Each rule comes with its settings, and with whether it is free of other errors."""
+        import cedarpy  # It is slow to load, and a start that has its policy cached checks nothing.
+
         try:
             cedarpy.Schema.from_str(self._source.text)
             for start in range(0, len(rules), _RULES_AT_A_TIME):
@@ -76,6 +76,8 @@ class CedarChecker:
             self._report.error("schema", f"Cedar refuses this schema: {error}", span)
 
     def _check(self, rules: list[tuple[tree.Rule, list[Setting], bool]]) -> None:
+        import cedarpy
+
         self._outputs = {}
         texts = [self._rule(rule, None) for rule, _, _ in rules]
         actions = {setting.action for _, within, _ in rules for setting in within}
@@ -105,6 +107,8 @@ class CedarChecker:
                 self._report.warn("never-holds", "this rule can never hold", rule.span, help)
 
     def _validate(self, texts: list[str]) -> list[Counter[str]]:
+        import cedarpy
+
         found: list[Counter[str]] = [Counter() for _ in texts]
         for error in cedarpy.validate_policies("\n".join(texts), self._parsed).errors if texts else ():
             if not error.policy_id and len(texts) > 1:  # Cedar could not parse one of them.

@@ -1,7 +1,7 @@
 """Policy versions in the log, and monitors that are brought up to date from it."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 import msgspec
@@ -12,12 +12,13 @@ from compiler.staging import add_actions, parse_actions
 from ingest.event import Event
 from ingest.log import controls
 from ingest.log.controls import POLICY_LOADED, TOOLS_LOADED
+from ingest.log.need import Need
 from ingest.log.reader import last_seq
 from ingest.log.row import CONTROL, Row, json_text
 from ingest.log.select import needed_events
 from ingest.log.store import Connection
 from ingest.requests import refitted
-from ingest.schema import Action
+from ingest.schema import Action, Schema
 from ingest.values import Entity
 from rules.monitor import Monitor
 from rules.needs import needs
@@ -73,22 +74,29 @@ def rebuild(
     monitor: Monitor, sources: Sources, log: Callable[[], AbstractContextManager[Connection]], last: int
 ) -> None:
     """Give a new monitor of `sources` the events up to number `last`, with their recorded verdicts."""
-    wanted = needs(monitor.program)
-    if not wanted or not last:
+    if not (wanted := needs(monitor.program)) or not last:
         return
     with log() as connection:
-        # No later event is stamped before this one, whatever the clock does.
-        ((now,),) = connection.execute(
-            f"SELECT time_ns FROM log WHERE seq <= {last:d} ORDER BY seq DESC LIMIT 1"
-        ).fetchall()
-        schema, events = monitor.program.schema, sources.with_defaults().event_schema
-        if schema.keys and events:  # Only the events of declared actions are in a slice.
-            add_actions(schema, events, {n: a for n, a in logged_tools(connection).items() if n not in schema.actions})
-        # Events that were logged under another event schema may lack a field that is now pinned.
-        changed = _last_under_other_events(connection, sources, last)
-        older = needed_events(connection, wanted, now, 1, changed, coarse=True) if changed else ()
-        _commit(monitor, (refitted(event, monitor.program.schema) for event in older))
-        _commit(monitor, needed_events(connection, wanted, now, changed + 1, last))
+        for event in events_to_rebuild(connection, wanted, monitor.program.schema, sources, last):
+            monitor.commit(event, event.recorded.verdict if event.recorded else None)
+
+
+def events_to_rebuild(
+    connection: Connection, wanted: list[Need], schema: Schema, sources: Sources, last: int
+) -> Iterator[Event]:
+    """`schema` first gets the logged tools, if it needs them."""
+    # No later event is stamped before this one, whatever the clock does.
+    ((now,),) = connection.execute(
+        f"SELECT time_ns FROM log WHERE seq <= {last:d} ORDER BY seq DESC LIMIT 1"
+    ).fetchall()
+    events = sources.with_defaults().event_schema
+    if schema.keys and events:  # Only the events of declared actions are in a slice.
+        add_actions(schema, events, {n: a for n, a in logged_tools(connection).items() if n not in schema.actions})
+    # Events that were logged under another event schema may lack a field that is now pinned.
+    if changed := _last_under_other_events(connection, sources, last):
+        for event in needed_events(connection, wanted, now, 1, changed, coarse=True):
+            yield refitted(event, schema)
+    yield from needed_events(connection, wanted, now, changed + 1, last)
 
 
 def _last_under_other_events(connection: Connection, sources: Sources, last: int) -> int:
@@ -98,8 +106,3 @@ def _last_under_other_events(connection: Connection, sources: Sources, last: int
             return last
         last = seq
     return 0
-
-
-def _commit(monitor: Monitor, events: Iterable[Event]) -> None:
-    for event in events:
-        monitor.commit(event, event.recorded.verdict if event.recorded else None)

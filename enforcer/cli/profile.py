@@ -24,10 +24,11 @@ def command(
     They are Seatbelt profiles, or mounts and Landlock rules.
     """
     from enforcer.base.own_code import own_code
+    from enforcer.cli.run.inputs import read_inputs
     from enforcer.cli.run.preparation import prepare
     from enforcer.sandbox.brokered.profiles import profiles
     from enforcer.sandbox.plan import places
 
-    plan = prepare(state, config, {"policy": policy} if policy else {}, arguments, starts_nothing=True).plan
+    plan = prepare(read_inputs(state, config, {"policy": policy} if policy else {}), arguments, starts_nothing=True)
     plan.protect([], own_code())
     print("\n".join(profiles(plan, platform or places.PLATFORM, only)), end="")

@@ -1,6 +1,7 @@
 """From a policy's files to something that can decide."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
@@ -60,6 +61,25 @@ def runnable(result: Compiled) -> Program:
     return result.program
 
 
+class Checked(Struct, frozen=True):
+    """A compiled policy with no findings."""
+
+    compiled: Compiled
+    warnings: tuple[str, ...]
+    watches: tuple[Watch, ...]
+
+
+def check(sources: Sources) -> Checked:
+    result = compiled(sources)
+    if result.errors:
+        raise PolicyError([error.render() for error in result.errors])
+    watches = []
+    for rule, lowered in zip(result.rules, runnable(result).rules, strict=True):
+        listings = any(getattr(found.value, "id", None) == "enumerate" for found in tree.find(rule, tree.Literal))
+        watches += [Watch(lowered.id, action, pieces, listings) for action, pieces in file_patterns(rule)]
+    return Checked(result, tuple(warning.render() for warning in result.diagnostics), tuple(watches))
+
+
 class Policy(Struct, frozen=True):
     """A policy with no findings, and a monitor for it that has seen nothing yet."""
 
@@ -69,25 +89,22 @@ class Policy(Struct, frozen=True):
     compiled: Compiled
     code: tuple[str, ...]
     """Where its providers' code is."""
+    watches: tuple[Watch, ...]
 
     @property
     def files(self) -> tuple[str, ...]:
         return tuple(os.path.abspath(source.name) for part, source in self.sources.parts().items() if part != "packs")
 
-    @property
-    def watches(self) -> tuple[Watch, ...]:
-        watches = []
-        for rule, lowered in zip(self.compiled.rules, self.monitor.program.rules, strict=True):
-            listings = any(getattr(found.value, "id", None) == "enumerate" for found in tree.find(rule, tree.Literal))
-            watches += [Watch(lowered.id, action, pieces, listings) for action, pieces in file_patterns(rule)]
-        return tuple(watches)
 
-
-def load(sources: Sources, engine: Engine, folder: Path | None, given: Implementations | None = None) -> Policy:
-    result = compiled(sources)
-    if result.errors:
-        raise PolicyError([error.render() for error in result.errors])
-    program = runnable(result)
+def load(
+    sources: Sources,
+    engine: Engine,
+    folder: Path | None,
+    given: Implementations | None = None,
+    check: Callable[[Sources], Checked] = check,
+) -> Policy:
+    checked = check(sources)
+    result, program = checked.compiled, runnable(checked.compiled)
     providers = BoundProviders(program, result.providers, folder, given or {})
-    warnings = tuple(warning.render() for warning in result.diagnostics)
-    return Policy(sources, Monitor(program, engine, providers), warnings, result, tuple(providers.files))
+    monitor = Monitor(program, engine, providers)
+    return Policy(sources, monitor, checked.warnings, result, tuple(providers.files), checked.watches)

@@ -10,6 +10,7 @@ from ingest.log.recorder import Recorder
 
 _SYNC_SECONDS = 0.5
 _FINISH_SECONDS = 30
+_DELAY_SECONDS = 0.2
 
 
 class Syncer:
@@ -48,16 +49,17 @@ class Syncer:
 class Drainer:
     """Keeps an `ingest.log.drain` process running, and passes on its problems."""
 
-    def __init__(self, recorder: Recorder, say: Callable[[str], None]) -> None:
+    def __init__(self, recorder: Recorder, say: Callable[[str], None], *, is_awaited: bool) -> None:
+        """If `serve` `is_awaited` by a run, the process starts a moment later, so as not to slow the run's start."""
         self._recorder, self._say = recorder, say
         self._process: asyncio.subprocess.Process | None = None
-        self._finishing = False
+        self._finishing = asyncio.Event()
         self._problem: str | None = None
-        self._task = asyncio.create_task(self._run())
+        self._task = asyncio.create_task(self._run(_DELAY_SECONDS if is_awaited else 0))
 
     async def finish(self) -> None:
         """Drain what is left, unless the log cannot be had. Then it stays in the journal, for readers and next time."""
-        self._finishing = True
+        self._finishing.set()
         self._ask_to_finish()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._task, _FINISH_SECONDS)
@@ -66,13 +68,15 @@ class Drainer:
         if self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(b"\n")
 
-    async def _run(self) -> None:
+    async def _run(self, delay: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._finishing.wait(), delay)
         while True:
             try:
                 status = await self._drain()
             except OSError as error:
                 status = f"could not start ({error})"
-            if self._finishing:
+            if self._finishing.is_set():
                 return
             self._report(f"the process that drains the journal {status}, and is being started again")
             await asyncio.sleep(1)
@@ -82,7 +86,7 @@ class Drainer:
         command = (sys.executable, "-P", "-m", "ingest.log.drain", str(recorder.state), str(recorder.drained))
         self._process = process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
         assert process.stdout
-        if self._finishing:
+        if self._finishing.is_set():
             self._ask_to_finish()
         async for line in process.stdout:
             self._report(line[1:].decode(errors="replace").strip() if line.startswith(b"!") else None)

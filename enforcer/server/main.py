@@ -10,13 +10,16 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import uvloop
 from msgspec import Struct
 
+from compiler import Sources
 from enforcer.base.logging import say
 from enforcer.base.paths import ADMIN_SOCKET, SOCKET
 from enforcer.base.types import PolicyError
@@ -26,7 +29,7 @@ from enforcer.decision.calls import Calls
 from enforcer.decision.event_loop import keep_time
 from enforcer.decision.masker import MIN_SECRET_CHARS, Masker
 from enforcer.decision.point import DecisionPoint
-from enforcer.decision.policy import Policy, PolicyFiles, load
+from enforcer.decision.policy import Checked, Policy, PolicyFiles, check, load
 from enforcer.decision.service import DecisionService
 from enforcer.server import inside, unix
 from enforcer.server.admin import AdminApi
@@ -37,18 +40,22 @@ from enforcer.server.gateways import EgressServices, Gateways
 from enforcer.server.handovers import Attend, Handovers
 from enforcer.server.http_tokens import Tokens, http_tokens, take_token_variables
 from enforcer.server.ledger import JournalLedger
+from enforcer.server.policy_cache import PolicyCache
 from enforcer.server.runs import Runs
 from enforcer.server.threads import in_thread
 from enforcer.server.tools import Tools
 from ingest.errors import InputError, StateError
 from ingest.event import SECOND
+from ingest.log import query_cache
 from ingest.log.reader import history
-from ingest.log.recorder import Recorder
+from ingest.log.recorder import Recorder, log_end
 from ingest.log.state import SERVE_LOG, announce_ending, private_file
+from ingest.log.store import Connection
 from ingest.requests import refitted
 from ingest.times import duration_text
 from rules.monitor import Engine
-from traces.versions import rebuild
+from rules.needs import needs
+from traces.versions import events_to_rebuild, rebuild
 
 _REMEMBERED_REQUESTS = 16_000
 _CATCH_UP_EVENTS = 200
@@ -80,8 +87,8 @@ def _is_spare(options: Options) -> bool:
     return options.transient and not _is_awaited()
 
 
-def _load(options: Options) -> Policy:
-    policy = load(options.files.read(options.observe), options.engine, options.files.provider_folder)
+def _load(options: Options, check: Callable[[Sources], Checked] = check) -> Policy:
+    policy = load(options.files.read(options.observe), options.engine, options.files.provider_folder, check=check)
     for warning in policy.warnings:
         say(warning)
     return policy
@@ -108,6 +115,13 @@ class _Server:
         self._buffers = Buffers(service, self._ledger, options.state, is_offered=may_buffer)
         self._stop, self._reloading = asyncio.Event(), asyncio.Lock()
         self._runs: Runs
+
+    def ask_as_a_start(self, connection: Connection) -> None:
+        """Makes the queries that the next start will make, if it has the same policy."""
+        policy, last = self._service.policy, log_end(connection).seq
+        if wanted := needs(program := policy.monitor.program):
+            for _ in events_to_rebuild(connection, wanted, program.schema, policy.sources, last):
+                pass
 
     def _starter_done(self) -> None:
         asyncio.get_running_loop().remove_reader(0)
@@ -210,7 +224,7 @@ class _Server:
             if egress.protection:
                 stack.callback(egress.protection.vault.save)
             stack.push_async_callback(syncer.synced)
-            stack.push_async_callback(Drainer(self._recorder, say).finish)
+            stack.push_async_callback(Drainer(self._recorder, say, is_awaited=options.transient).finish)
             chores = syncer.run(), self._reloads(reload), keep_time(service.holds, api.broken), self._watch_clock()
             for task in map(asyncio.create_task, chores):
                 stack.callback(task.cancel)
@@ -242,6 +256,8 @@ class _Server:
             await stop.wait()
             announce_ending(self._recorder.lock)
             api.close()
+            if options.transient:  # For `ask_as_a_start`, while the journal is drained.
+                loop.run_in_executor(None, import_module, "duckdb")
             if service.holds.close(STOPPING):
                 await asyncio.sleep(_FAREWELL_SECONDS)  # So that their callers are told why.
 
@@ -266,7 +282,8 @@ def serve(options: Options) -> None:
     signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
     variables = take_token_variables()
     egress = EgressServices(read_egress(options.config) if options.config else Egress(), options.state, say)
-    policy = _load(options)
+    policies = PolicyCache(options.state)
+    policy = _load(options, policies.check if options.transient else check)
     if _is_spare(options):
         return
     recorder = Recorder(options.state, say, lambda: options.transient and _is_awaited())
@@ -275,10 +292,15 @@ def serve(options: Options) -> None:
             return
         tokens = http_tokens(variables, options.state, bool(options.listen), bool(options.proxy))
         egress.open_tokens(options.state)
-        rebuild(policy.monitor, policy.sources, partial(history, options.state, float("inf"), say), recorder.seq)
-        uvloop.run(_Server(options, policy, recorder, tokens, egress).run(hangups))
+        policies.save()
+        rebuild(policy.monitor, policy.sources, recorder.cache.history, recorder.seq)
+        recorder.cache.forget()
+        server = _Server(options, policy, recorder, tokens, egress)
+        uvloop.run(server.run(hangups))
         if threading.active_count() > 1:  # One that prunes must not outlive the lock, either.
             _stop_at_once()
+        if options.transient:  # Nobody is waiting now, and a run will be at the next start.
+            query_cache.save(options.state, server.ask_as_a_start)
     finally:
         recorder.close()
     say("stopped")

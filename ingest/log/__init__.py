@@ -9,4 +9,5 @@ that takes the journal first and the log second misses nothing, and `seq` tells 
 `imports` keeps the histories that were recorded elsewhere, and `union` reads several as one. `views` are the
 SQL views, and `need` and `select` pick out the events that a policy's windows are rebuilt from.
 `controls` are the events that are not an agent's, and `pruning` removes the oldest rows.
+`caches` are files that only save time, such as the `query_cache`, with which a start need not open the log.
 """

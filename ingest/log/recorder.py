@@ -5,9 +5,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from msgspec import Struct
+
 from ingest.errors import StateError
 from ingest.event import HELD
 from ingest.log import buffers, controls, journal, store
+from ingest.log.query_cache import QueryCache
 from ingest.log.reader import history, last_seq
 from ingest.log.row import GENESIS, Row, chained, pack
 from ingest.log.state import LOG, TOKENS, damaged, directory_locked, remove_drafts, take_lock
@@ -23,6 +26,24 @@ def _left_waiting(connection: store.Connection) -> list[tuple[str, Row]]:
     ids = {seq: id_ for id_, seq in connection.execute(query).fetchall()}
     query = f"SELECT {', '.join(Row.__struct_fields__)} FROM log WHERE seq IN ({', '.join(map(str, ids))}) ORDER BY seq"
     return [(ids[found[0]], Row(*found)) for found in connection.execute(query).fetchall()] if ids else []
+
+
+class LogEnd(Struct, frozen=True):
+    """All that a new writer must know of the rows so far."""
+
+    drained: int
+    seq: int
+    time: int
+    hash: bytes
+    suspensions: dict[str | None, controls.Suspension]
+    left_waiting: list[tuple[str, Row]]
+
+
+def log_end(connection: store.Connection) -> LogEnd:
+    drained, seq = store.head(connection)[0], last_seq(connection)
+    newest = connection.execute(f"SELECT time_ns, hash FROM log WHERE seq = {seq:d}").fetchall()
+    time, digest = newest[0] if newest else (0, GENESIS)
+    return LogEnd(drained, seq, time, digest, controls.suspensions(connection), _left_waiting(connection))
 
 
 class Recorder:
@@ -72,16 +93,16 @@ class Recorder:
             if journal.files(state):
                 raise damaged(state, f"{LOG} is missing; put it back, or remove the directory to start afresh")
             store.create(state)
-        with history(state, float("inf"), say) as connection:
-            self.drained = store.head(connection)[0]
-            """The log's last sequence number at the start."""
-            self.seq = last_seq(connection)
-            self.suspensions = controls.suspensions(connection)
-            """Those in force at the start."""
-            self.left_waiting = _left_waiting(connection)
-            """The requests that were held when the last writer ended: each one's first id, and its latest row."""
-            newest = connection.execute("SELECT time_ns, hash FROM log WHERE seq = ?", [self.seq]).fetchall()
-        self.time, self._hash = newest[0] if newest else (0, GENESIS)
+        self.cache = QueryCache(state, say)
+        with self.cache.history() as connection:
+            end = log_end(connection)
+        self.seq, self.time, self._hash = end.seq, end.time, end.hash
+        self.drained = end.drained
+        """The log's last sequence number at the start."""
+        self.suspensions = end.suspensions
+        """Those in force at the start."""
+        self.left_waiting = end.left_waiting
+        """The requests that were held when the last writer ended: each one's first id, and its latest row."""
         firsts = journal.files(state)
         if not firsts:
             if self.seq:

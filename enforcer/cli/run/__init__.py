@@ -36,10 +36,17 @@ def command(
     ARGS are appended to the config's command, or are the command if there is none. The exit status is the agent's.
     """
     gc.disable()  # Until the agent starts. Importing makes no garbage, and looking for it takes a tenth of the time.
-    from enforcer.cli.run import launch
+    from enforcer.base.logging import say
+    from enforcer.cli.run.inputs import read_inputs
+    from enforcer.ipc.attaching import start_ahead
+    from enforcer.server import transient
 
     files = {part: name for part, name in {"policy": policy, **schemas}.items() if name is not None}
     if "-" in files.values():
         raise click.UsageError("standard input is the agent's, so no file can be read from it")
-    status = launch.run(state, config, files, arguments, mediation, dry_run=dry_run, observe=observe, shell=shell)
+    inputs = read_inputs(state, config, files)
+    starter = None if dry_run else start_ahead(inputs.state, inputs.files_for_serve, observe, say, transient.main)
+    from enforcer.cli.run import launch  # While that `serve` loads its own code.
+
+    status = launch.run(inputs, starter, arguments, mediation, dry_run=dry_run, observe=observe, shell=shell)
     os._exit(status)  # Nothing is buffered, or worth tearing down.

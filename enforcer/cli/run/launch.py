@@ -16,11 +16,12 @@ from typing import Protocol
 from enforcer.base.logging import say
 from enforcer.base.own_code import own_code
 from enforcer.base.paths import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE
-from enforcer.cli.run.preparation import PreparedRun, prepare
+from enforcer.cli.run.inputs import RunInputs
+from enforcer.cli.run.preparation import prepare
 from enforcer.config.limits import Limits
 from enforcer.config.routes import Egress
 from enforcer.config.shape import Config, refuse_unbuilt
-from enforcer.ipc.attaching import Attaching
+from enforcer.ipc.attaching import Attaching, Starter
 from enforcer.ipc.link import Link, Shortcut
 from enforcer.ipc.messages import VERSION, Attach, Watch
 from enforcer.sandbox.bounds import Bounds
@@ -55,10 +56,10 @@ def _disclose(plan: Plan, files: dict[str, str], watches: Sequence[Watch], is_br
         say("warning: there is no policy, so every request is denied")
 
 
-def _dry_run(prepared: PreparedRun, is_brokered: bool) -> None:
+def _dry_run(inputs: RunInputs, plan: Plan, is_brokered: bool) -> None:
     from enforcer.decision.policy import PolicyFiles, load
 
-    plan, config, files = prepared.plan, prepared.config, prepared.files
+    config, files = inputs.config, inputs.files
     named = PolicyFiles(**files, config=config.file if config else None)
     policy = load(named.read(), "incremental", named.provider_folder)
     for warning in policy.warnings:
@@ -94,7 +95,7 @@ def _project(plan: Plan, config: Config | None, watches: Sequence[Watch]) -> Pro
     search = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
     programs = filter(None, (shutil.which("git", path=folder) for folder in search))
     git = next((program for program in programs if not plan.is_writable(program)), None)
-    idle_read = (plan.agent.resolved, os.path.realpath(config.file)) if config and config.agent.command else None
+    idle_read = (plan.agent.resolved, os.path.realpath(config.file)) if config and plan.names_command else None
     links = WatchedLinks(outermost(trees), watches, plan.home)
     return Project(plan.home, plan.workspace, links, Facts(plan.workspace), git, idle_read)
 
@@ -116,18 +117,18 @@ def _local_decider(link: Link, state: Path) -> Shortcut:
     return LocalDecider(link, state)
 
 
-def _supervise(prepared: PreparedRun, *, is_brokered: bool, observe: bool) -> int:
-    plan, config, files = prepared.plan, prepared.config, prepared.files
+def _supervise(inputs: RunInputs, plan: Plan, starter: Starter | None, *, is_brokered: bool, observe: bool) -> int:
+    config, files = inputs.config, inputs.files
     egress = config.egress if config else Egress()
     import_mediator = _mediator(plan, is_brokered)
     session = f"run-{os.urandom(8).hex()}"
     _tidy_descriptors()
     command = shorten(as_text(shlex.join(plan.agent.argv)), 1000)
-    greeting = Attach(VERSION, session, prepared.texts, egress, observe, os.getpid(), command)
-    with Attaching(prepared.state, files | ({"config": config.file} if config else {}), greeting, say) as attaching:
+    greeting = Attach(VERSION, session, inputs.texts, egress, observe, os.getpid(), command)
+    with Attaching(inputs.state, inputs.files_for_serve, greeting, say, starter) as attaching:
         mediator = import_mediator()  # While `serve` is starting.
         link, reply = attaching.finish()
-    link.once_busy(partial(_local_decider, link, prepared.state))
+    link.once_busy(partial(_local_decider, link, inputs.state))
     plan.protect([name for name in reply.sources if name != os.devnull], [*{*reply.code, *own_code()}])
     _disclose(plan, files, reply.watches, is_brokered)
     if observe:
@@ -150,9 +151,8 @@ def _supervise(prepared: PreparedRun, *, is_brokered: bool, observe: bool) -> in
 
 
 def run(
-    state: str | None,
-    config: str | None,
-    files: dict[str, str],
+    inputs: RunInputs,
+    starter: Starter | None,
     arguments: Sequence[str],
     mediation: str | None,
     *,
@@ -160,13 +160,12 @@ def run(
     observe: bool,
     shell: bool,
 ) -> int:
-    """`files` are the policy and the schemas that were given, by their names in `compiler.Sources`."""
-    prepared = prepare(state, config, files, arguments, starts_nothing=dry_run, shell=shell)
+    plan = prepare(inputs, arguments, starts_nothing=dry_run, shell=shell)
     is_brokered = places.is_brokered(mediation)
     if not is_brokered:
-        add_aliases(prepared.plan.agent, prepared.plan.tools)
+        add_aliases(plan.agent, plan.tools)
     if dry_run:
-        _dry_run(prepared, is_brokered)
-    if prepared.config:
-        refuse_unbuilt(prepared.config.file, prepared.config.unbuilt)
-    return 0 if dry_run else _supervise(prepared, is_brokered=is_brokered, observe=observe)
+        _dry_run(inputs, plan, is_brokered)
+    if inputs.config:
+        refuse_unbuilt(inputs.config.file, inputs.config.unbuilt)
+    return 0 if dry_run else _supervise(inputs, plan, starter, is_brokered=is_brokered, observe=observe)

@@ -1,0 +1,47 @@
+"""What the arguments of `run` or `profile` name: a config, a state directory and a policy."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from enforcer.base.paths import default_state
+from enforcer.config.location import CONFIG, chosen_config, is_adopted
+from enforcer.config.shape import Config, read_config
+from enforcer.ipc.link import policy_texts
+from ingest.errors import InputError
+
+
+class RunInputs(Struct, frozen=True):
+    config: Config | None
+    state: Path
+    files: dict[str, str]
+    """The paths of the policy and the schemas, by their names in `compiler.Sources`."""
+    texts: dict[str, str]
+    """What those files hold."""
+
+    @property
+    def files_for_serve(self) -> dict[str, str]:
+        return self.files | ({"config": self.config.file} if self.config else {})
+
+
+def _policy(config: Config | None) -> str:
+    if config:
+        return config.policy or os.devnull  # As in Box, having none denies everything.
+    if os.path.exists(CONFIG):
+        raise InputError(
+            f"there is no policy. `enforcer init` did not write the {CONFIG} here, so read it, and then "
+            f"use it with --config {CONFIG}"
+        )
+    if above := next(filter(is_adopted, Path.cwd().parents), None):
+        raise InputError(f"there is no policy here; run from {above}, or give --config {above / CONFIG}")
+    raise InputError("there is no policy; `enforcer init` writes one for this project, or give one with --policy FILE")
+
+
+def read_inputs(state_name: str | None, config_name: str | None, files: dict[str, str]) -> RunInputs:
+    """`files` are those that were given."""
+    config_name = chosen_config(state_name, config_name)
+    config = read_config(config_name) if config_name is not None else None
+    state = Path(config.box_dir if config else default_state() if state_name is None else state_name).absolute()
+    files = {"policy": files.get("policy") or _policy(config)} | files
+    return RunInputs(config, state, files, policy_texts(files, state, config_name))
