@@ -15,6 +15,7 @@ from compiler.diagnostics import LoadError, Report, Source, Span
 from compiler.providers import Providers
 from compiler.scope import Setting, typed
 from compiler.tree import Node
+from ingest.patterns import lazy_pattern
 from ingest.schema import EntityOf, EntityType, RecordOf, Schema, Type
 from ingest.text import quote
 from ingest.values import Entity, show
@@ -30,9 +31,9 @@ _TRIPPED = f'error during extension function argument validation: failed to pars
 _RULES_AT_A_TIME = 64
 _EXPERIMENT_BUDGET = 2_000_000  # Characters of policy text, after which errors are placed less exactly.
 
-_NOISE = re.compile(r"^for policy `[^`]*`[,:] ")
-_NAMES = re.compile(r"unrecognized (action|entity type) |entity `.*` is of an enumerated entity type")
-_ATTRIBUTE = re.compile(r"attribute `(.*?)`(?: in context| on entity| not found|$)")
+_NOISE = lazy_pattern(r"^for policy `[^`]*`[,:] ")
+_NAMES = lazy_pattern(r"unrecognized (action|entity type) |entity `.*` is of an enumerated entity type")
+_ATTRIBUTE = lazy_pattern(r"attribute `(.*?)`(?: in context| on entity| not found|$)")
 
 
 def _balanced(operator: str, texts: list[str]) -> str:

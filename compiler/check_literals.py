@@ -12,6 +12,7 @@ from typing import NamedTuple
 from compiler.diagnostics import Report
 from compiler.spellings import Spelling
 from ingest.paths import within
+from ingest.patterns import lazy_pattern
 from ingest.tools.programs import BUILTINS
 from ingest.urls import canonical_path
 from ingest.vocabulary import UTILITIES
@@ -21,11 +22,11 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE",
 _NAMES = ("host", "method", "program", "server", "tool", "ip", "ip4", "ip6")
 _PATHS = ("path", "workspace_path", "real_path", "program_path", "interpreter", "cwd")
 
-_VARIABLE = re.compile(r"\$\{\w+\}|(?<![^/*])(?:\$[A-Z_][A-Z0-9_]*|%[A-Z_]{3,}%)(?![^/*])")
-_SHELL_PATTERN = re.compile(r"\{[^{}/,]*,[^{}/]*\}|\[[!^]?(?:[a-zA-Z0-9]-[a-zA-Z0-9])+\]")
-_NEEDLESS_PART = re.compile(r"//|/\.\.?(?:/|\Z)")
-_IPV6 = re.compile(r"[0-9a-fA-F:.*]*")
-_WITH_PORT = re.compile(r"[^:]*:[0-9]+|[0-9.*]+\.[0-9*]+:.*")
+_VARIABLE = lazy_pattern(r"\$\{\w+\}|(?<![^/*])(?:\$[A-Z_][A-Z0-9_]*|%[A-Z_]{3,}%)(?![^/*])")
+_SHELL_PATTERN = lazy_pattern(r"\{[^{}/,]*,[^{}/]*\}|\[[!^]?(?:[a-zA-Z0-9]-[a-zA-Z0-9])+\]")
+_NEEDLESS_PART = lazy_pattern(r"//|/\.\.?(?:/|\Z)")
+_IPV6 = lazy_pattern(r"[0-9a-fA-F:.*]*")
+_WITH_PORT = lazy_pattern(r"[^:]*:[0-9]+|[0-9.*]+\.[0-9*]+:.*")
 
 
 class _Fault(NamedTuple):

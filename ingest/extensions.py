@@ -6,16 +6,18 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from ingest.patterns import lazy_pattern
+
 LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
 DAY_MS = 86_400_000
 
-_DECIMAL = re.compile(r"(-?)0*([0-9]{1,19})\.([0-9]{1,4})")
-_PREFIX = re.compile(r"0|[1-9][0-9]{0,2}")
-_DATETIME = re.compile(
+_DECIMAL = lazy_pattern(r"(-?)0*([0-9]{1,19})\.([0-9]{1,4})")
+_PREFIX = lazy_pattern(r"0|[1-9][0-9]{0,2}")
+_DATETIME = lazy_pattern(
     r"(\d{4})-(\d\d)-(\d\d)(?:T(\d\d):(\d\d):(\d\d)(?:\.(\d{3}))?(?:Z|([+-])(\d\d)(\d\d)))?", re.ASCII
 )
 _UNITS = {"d": DAY_MS, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
-_DURATION = re.compile("(-?)" + "".join(f"(?:0*([0-9]{{1,19}}){unit})?" for unit in _UNITS))
+_DURATION = lazy_pattern("(-?)" + "".join(f"(?:0*([0-9]{{1,19}}){unit})?" for unit in _UNITS))
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 # The calendar repeats every 400 years, which lets Python's dates stand in for year 0.
 _ERA_YEARS, _ERA_DAYS = 400, 146_097

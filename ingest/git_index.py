@@ -4,7 +4,6 @@ Git itself is not asked, since the agent may have written the repository's confi
 but only one hash counts for a path. So it learns no more than whether one guess at the whole content is right.
 """
 
-import hashlib
 import os
 import stat
 import struct
@@ -14,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 _MAX_FILE_BYTES, _MAX_INDEX_BYTES, _MAX_PATH = 1 << 20, 64 << 20, 4096
-_HASHES = {20: hashlib.sha1, 32: hashlib.sha256}
+_HASHES = {20: "sha1", 32: "sha256"}
 _HEADER, _STATUS_BYTES = struct.Struct(">4sII"), 40
 _HAS_MORE_FLAGS, _LENGTH = 0x4000, 0xFFF
 
@@ -81,4 +80,6 @@ def is_in_index(path: str) -> bool:
     digest = digests.get(os.fsencode(Path(path).relative_to(top)))
     if digest is None or (content := read_regular(path, _MAX_FILE_BYTES)) is None:
         return False
-    return _HASHES[len(digest)](b"blob %d\0%b" % (len(content), content)).digest() == digest
+    import hashlib
+
+    return hashlib.new(_HASHES[len(digest)], b"blob %d\0%b" % (len(content), content)).digest() == digest

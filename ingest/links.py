@@ -52,16 +52,20 @@ class WatchedLinks:
 
     def __init__(self, trees: Iterable[str], watches: Iterable[Watched], home: str) -> None:
         self._trees, self._home = [*trees], home
-        self._patterns: defaultdict[str, set[str]] = defaultdict(set)
-        for watch in watches:
-            if any(watch.pieces):
-                self._patterns[watch.action].add("*".join(map(glob.escape, watch.pieces)))
+        self._watches = [watch for watch in watches if any(watch.pieces)]
+
+    @cached_property
+    def _patterns(self) -> defaultdict[str, set[str]]:
+        patterns = defaultdict[str, set[str]](set)
+        for watch in self._watches:
+            patterns[watch.action].add("*".join(map(glob.escape, watch.pieces)))
+        return patterns
 
     @cached_property
     def _links(self) -> dict[str, list[str]]:
         """By what they lead to, and by each other link on their way, since to change that would lead them elsewhere."""
         links = defaultdict(list)
-        for link in _links_in(self._trees) if self._patterns else ():
+        for link in _links_in(self._trees) if self._watches else ():
             with suppress(OSError):
                 for path in {os.path.realpath(link), *links_to(link)} - {link}:
                     links[path].append(link)

@@ -6,6 +6,8 @@ from typing import Any
 
 import re2
 
+from ingest.patterns import lazy_pattern
+
 MASK = "[REDACTED]"
 
 _PAGES = r"(?<!page_)(?<!next_)(?<!page)(?<!next)"
@@ -30,13 +32,13 @@ _TOKENS = (
 )
 _TOKENS_OR_SHORT = (*_TOKENS, rf"(?<![^\n=]){_SHORT_KEY}")  # Elsewhere a short one could as well be a folder's name.
 BY_FORM = (_LOOSE_PEM, *_TOKENS_OR_SHORT)
-_WELL_KNOWN = re.compile("|".join((_PEM, *_TOKENS, rf"(?<==){_SHORT_KEY}")))
+_WELL_KNOWN = lazy_pattern("|".join((_PEM, *_TOKENS, rf"(?<==){_SHORT_KEY}")))
 KINDS = (
     rf"{_BEGIN}|sk-(?:ant-|proj-)?|[rs]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|pypi-|hf_|npm_|A[KS]IA|AIza"
     r"|xox[abeprs]-|xapp-|eyJ"
 )
 """How each of those starts. A mask leaves this much."""
-_KIND = re.compile(KINDS)
+_KIND = lazy_pattern(KINDS)
 _KIND_OR_ESCAPE = re2.Set.SearchSet()  # A set is quicker than a pattern, since it makes no match object.
 _KIND_OR_ESCAPE.Add(rf"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u....)(?:{KINDS})|{_BEGIN}|\\u00[2-7]".encode())
 _KIND_OR_ESCAPE.Compile()
@@ -52,12 +54,12 @@ _BY_PLACE = (
     rf"""((?i:--[a-z-]{{0,20}}{_NAME}) +["']?){_VALUE}""",
     r"""(\bcurl [^\n]{0,200}?(?<= )(?:-u|--user) +["']?[^\s:]{1,200}:)[^\s"'$&|;][^\s"'&|;]*""",
 )
-_SECRET = re.compile("|".join((*BY_FORM, *_BY_PLACE)))
-_SECRET_AS_LIVE = re.compile("|".join((_PEM, *_TOKENS_OR_SHORT, *_BY_PLACE)))
+_SECRET = lazy_pattern("|".join((*BY_FORM, *_BY_PLACE)))
+_SECRET_AS_LIVE = lazy_pattern("|".join((_PEM, *_TOKENS_OR_SHORT, *_BY_PLACE)))
 # Each of those has one of these, in some case. To look for them first is a hundred times as fast.
 _SIGNS = "key secret token passw authorization bearer basic curl sk- k_live k_test ghp_ gho_ ghu_ ghs_ ghr_ github_pat_"
 _SIGN = re2.compile("|".join(f"{_SIGNS} glpat- pypi-ag hf_ npm_ akia asia aiza xox xapp- eyj ://".split()).encode())
-_SECRETS_NAME = re.compile(rf"{_NAME}\Z", re.IGNORECASE)
+_SECRETS_NAME = lazy_pattern(rf"{_NAME}\Z", re.IGNORECASE)
 _SHORTEST_SOUGHT, _MOST_SOUGHT = 6, 100
 
 

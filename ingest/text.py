@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from ingest.errors import InputError, StateError
+from ingest.patterns import lazy_pattern
 
 MAX_FILE_CHARS = 16 * 1024 * 1024
 MAX_LINE_CHARS = 16 * 1024 * 1024
@@ -20,12 +21,12 @@ _MAX_GROWTH, _FREE_BYTES = 300, 64 << 20
 _GZIP = b"\x1f\x8b"
 _ARCHIVES = (_GZIP, b"PK\3\4", b"(\xb5/\xfd", b"\xfd7zX", b"BZh9")
 """How they start. `xopen` knows most of these, but takes 24 ms to import, and every `run` reads two files."""
-_NOT_BLANK = re.compile(r"[^\s\ufeff][^\n]*")
+_NOT_BLANK = lazy_pattern(r"[^\s\ufeff][^\n]*")
 """A line from its first real character. Files that were joined may each have had a byte-order mark."""
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "\\": "\\", "'": "'", '"': '"'}
 _SPELLINGS = {char: "\\" + letter for letter, char in _ESCAPES.items() if char != "'"}
-ESCAPE = re.compile(r"\\(?:u\{[0-9a-fA-F][0-9a-fA-F_]*\}|x[0-9a-fA-F]{2}|.?)", re.DOTALL)
+ESCAPE = lazy_pattern(r"\\(?:u\{[0-9a-fA-F][0-9a-fA-F_]*\}|x[0-9a-fA-F]{2}|.?)", re.DOTALL)
 
 
 def escaped_char(escape: str) -> str | None:

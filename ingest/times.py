@@ -1,24 +1,24 @@
 """Times and durations as people and tools write them. Events count nanoseconds since the epoch."""
 
 import datetime as dt
-import fractions
 import math
 import re
 
 from ingest.errors import InputError
 from ingest.event import SECOND
+from ingest.patterns import lazy_pattern
 
 _HELP = "should be seconds since the epoch, or look like 2026-01-31T09:00:00Z"
 _YEAR_5138 = 10**11
 _YEAR_2000, _YEAR_10000 = 946_684_800, 253_402_300_800
-NUMBER = re.compile(r"(?!20[0-9]{6}\Z)-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
+NUMBER = lazy_pattern(r"(?!20[0-9]{6}\Z)-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
 """A time that is a number, and not a date such as 20260131."""
-_ISO = re.compile(
+_ISO = lazy_pattern(
     r"(\d{4}[-/]?\d\d[-/]?\d\d)"
     r"(?:[T ](\d\d(?::?\d\d(?::?\d\d(?:[.,](\d+))?)?)?) ?(?:Z|UTC|GMT|([+-][\d:]{2,5})(?: [A-Z]{3,4})?)?)?",
     re.ASCII,
 )
-_MAIL = re.compile(r"(?:\w{3}, )?\d\d? \w{3} \d{4} \d\d:\d\d(?::\d\d)? (?:GMT|UTC|[+-]\d{4})", re.ASCII)
+_MAIL = lazy_pattern(r"(?:\w{3}, )?\d\d? \w{3} \d{4} \d\d:\d\d(?::\d\d)? (?:GMT|UTC|[+-]\d{4})", re.ASCII)
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -46,6 +46,8 @@ def nanoseconds(time: int | float | str, name: str = "`time`") -> int:
             raise InputError(f"{name} {_HELP}") from None
     if not abs(float(time) if isinstance(time, str) else time) < _YEAR_5138:
         raise InputError(f"{name} {_HELP}; this number looks like a smaller unit")
+    import fractions
+
     return math.floor(fractions.Fraction(str(time)) * SECOND)
 
 

@@ -4,10 +4,12 @@ import ipaddress
 import re
 from contextlib import suppress
 
-_TO_RESPELL = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~!$&'()*+,;=:@/\[\]-]")
-_HIDDEN_PARENT = re.compile(rb"(?:/|%2F|%5C)\.\.(?:$|[/;]|%2F|%5C|%3B)")
-_UNRESERVED = re.compile(rb"[A-Za-z0-9._~-]")
-_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+from ingest.patterns import lazy_pattern
+
+_TO_RESPELL = lazy_pattern(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~!$&'()*+,;=:@/\[\]-]")
+_HIDDEN_PARENT = lazy_pattern(rb"(?:/|%2F|%5C)\.\.(?:$|[/;]|%2F|%5C|%3B)")
+_UNRESERVED = lazy_pattern(rb"[A-Za-z0-9._~-]")
+_NUMBER = lazy_pattern(r"[0-9]+|0x[0-9a-f]*")
 
 
 def is_address_in_disguise(host: str) -> bool:

@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from ingest.extensions import Datetime, Decimal, Duration, Extension, Ip
+from ingest.patterns import lazy_pattern
 from ingest.text import quote, unescape
 
 MAX_DEPTH = 128
 
-IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_UID = re.compile(r'((?:[A-Za-z_][A-Za-z0-9_]*::)+)"((?:[^"\\]|\\.)*+)"', re.DOTALL)
+IDENTIFIER = lazy_pattern(r"[A-Za-z_][A-Za-z0-9_]*")
+_UID = lazy_pattern(r'((?:[A-Za-z_][A-Za-z0-9_]*::)+)"((?:[^"\\]|\\.)*+)"', re.DOTALL)
 
 
 class Entity(Struct, frozen=True, gc=False, cache_hash=True, order=True):

@@ -14,7 +14,7 @@ import click
 import pytest
 import yaml
 
-from enforcer.cli import main
+from enforcer.cli.group import main
 from tests.helpers import admin
 from tests.helpers.box import PERMIT_ALL
 from tests.helpers.support import ENFORCER, ROOT

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 
 from ingest.errors import StateError
 
@@ -18,6 +17,8 @@ def outside_search_path() -> str:
 
 def git(*arguments: str) -> str:
     """What it prints, or nothing if it fails or is absent."""
+    import subprocess  # A run may never need it.
+
     program = shutil.which("git", path=outside_search_path())
     if not program:
         return ""
@@ -32,6 +33,8 @@ def git(*arguments: str) -> str:
 
 def config_entries(program: str, config: bytes) -> list[tuple[str, str]] | None:
     """Each key and value, as Git reads them; or None if it cannot. Git sees no repository, and follows no `include`."""
+    import subprocess
+
     command, env = [program, "config", "--file", "-", "--no-includes", "--list", "-z"], {"GIT_DIR": os.devnull}
     done = subprocess.run(command, input=config, capture_output=True, check=False, cwd="/", env=env)
     entries = (os.fsdecode(entry).partition("\n") for entry in done.stdout.split(b"\0")[:-1])

@@ -1,6 +1,5 @@
 """Where a state directory, its socket and its token are. Clients import this, so it uses only the standard library."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +24,8 @@ def state_root() -> Path:
 
 def default_state(workspace: Path | None = None) -> Path:
     """The state directory of a workspace, by default the current directory."""
+    import hashlib  # It loads OpenSSL, which a run that is given its config does without.
+
     workspace = workspace or Path.cwd()
     name = workspace.name[:32].encode(errors="replace").decode()  # DuckDB takes only UTF-8.
     return state_root() / f"{name}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"

@@ -1,111 +1,26 @@
 """The `enforcer` command.
 
-Each subcommand is the module or package of its name, which declares it as `command`. It is loaded when it is named.
-`--help` loads them all, so a declaration imports only click, and imports what does its work when it is run.
+Each subcommand is the module or package of its name, which declares it as `command`. The `group` loads it when it is
+named. `--help` loads them all, so a declaration imports only click, and imports what does its work when it is run.
 """
 
-import copy
-import io
-import os
 import sys
-from collections.abc import Iterator, Mapping
-from importlib import import_module
-from itertools import chain
-from keyword import iskeyword
-from typing import Any
 
-import click
-
-from enforcer.cli.completion import complete_paths
-
-_BY_USER = {
-    "To start": ("demo", "init", "doctor", "completion"),
-    "For policy authors": ("check", "test", "replay", "explain", "suggest", "packs", "compile", "schema"),
-    "For operators": ("run", "serve", "reload", "mcp", "hook", "profile", "prune"),
-    "For approvers": ("approvals", "approve", "deny", "status", "suspend", "resume"),
-    "For analysts": ("sql", "log", "report", "import", "export", "verify"),
-}
-_ALIASES = ("policy", "validate")
-_NAMES = (*chain(*_BY_USER.values()), *_ALIASES)
-_STREAMS = {"stdin": "r", "stdout": "w", "stderr": "w"}
-_INTERRUPTED = 130
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
-class _LazyCommands(Mapping[str, click.Command]):
-    def __getitem__(self, name: str) -> click.Command:
-        if name not in _NAMES:
-            raise KeyError(name)
-        module = f"{name}_" if iskeyword(name) else name
-        command: click.Command = import_module(f"enforcer.cli.{module}").command
-        complete_paths(command)
-        return command
+def main(args: list[str] | None = None, **settings: "Any") -> "Any":
+    """As click's `main`. An agent's start waits for `run`, so its usual lines are read without loading click."""
+    words = sys.argv[1:] if args is None else args
+    if words[:1] == ["run"]:
+        from enforcer.cli import run
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(_NAMES)
+        if options := run.plain_options(words[1:]):
+            from enforcer.cli.guard import guarded
 
-    def __len__(self) -> int:
-        return len(_NAMES)
+            guarded(lambda: run.start(options))
+    from enforcer.cli import group
 
-
-def _refuse_repeated_flags(command: click.Command, name: str | None, args: list[str], parent: click.Context) -> None:
-    """Click keeps only the last value of a flag. So the line is first parsed as if each flag took many."""
-    context = click.Context(command, parent, name, resilient_parsing=True, **command.context_settings)
-    gathering = copy.copy(command)
-    gathering.params = [*map(copy.copy, command.params)]
-    single = [one for one in gathering.params if isinstance(one, click.Option) and not (one.multiple or one.count)]
-    for option in single:
-        option.multiple = True
-    given, rest, order = gathering.make_parser(context).parse_args([*args])
-    for option in single:
-        if option in order and len(set(given[option.name])) > 1:
-            flag = " / ".join(option.opts + option.secondary_opts)
-            raise click.UsageError(f"{flag} is given more than once, with different values; give it once", context)
-    if isinstance(command, click.Group) and rest and (inner := command.get_command(context, rest[0])):
-        _refuse_repeated_flags(inner, rest[0], rest[1:], context)
-
-
-class _Enforcer(click.Group):
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        name, command, rest = super().resolve_command(ctx, args)
-        if command and not ctx.resilient_parsing:
-            _refuse_repeated_flags(command, name, rest, ctx)
-        return name, command, rest
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for users, names in _BY_USER.items():
-            with formatter.section(users):
-                formatter.write_dl([(f"{name:<10}", self.commands[name].get_short_help_str(200)) for name in names])
-
-    def invoke(self, ctx: click.Context) -> Any:
-        for name, mode in _STREAMS.items():
-            if getattr(sys, name) is None:  # Or else some file of ours would get its number.
-                setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-                os.set_inheritable(getattr(sys, name).fileno(), True)
-        if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character that an agent used.
-            sys.stdout.reconfigure(errors="backslashreplace")
-        try:
-            try:
-                return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()
-        except (click.ClickException, click.exceptions.Exit, click.Abort):
-            raise
-        except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
-        except Exception as error:
-            if isinstance(error, OSError):  # Or else what could not be written would be tried again at the exit.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            from enforcer.base.failures import reported
-
-            ctx.exit(1 if isinstance(error, BrokenPipeError) else reported(error))
-
-
-@click.group(cls=_Enforcer, commands=_LazyCommands(), context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="dogwood-enforcer", message="enforcer %(version)s")
-def main() -> None:
-    """Govern an AI agent by what it has already done.
-
-    Start with `enforcer demo`. The exit status is 0 for success, 1 for a failure, and 2 for bad usage or input.
-    """
+    return group.main(args, **settings)

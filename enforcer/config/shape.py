@@ -23,7 +23,6 @@ from enforcer.config.processes import (
 from enforcer.config.protect import ProtectTable, protect
 from enforcer.config.telemetry import TelemetryTable, target
 from ingest.errors import InputError
-from ingest.tools.typed import TAKEN, namespace
 
 INTERPRETERS = ("zsh", "bash", "sh", "python", "python3")
 
@@ -99,6 +98,8 @@ class _File(_FileForServe, frozen=True, kw_only=True):
 
 
 def server_name_problem(name: str) -> str | None:
+    from ingest.tools.typed import TAKEN, namespace  # Most configs have no server.
+
     if not re.match(_LABEL, name):
         return f"must be {_LABEL_RULE}"
     return f"cannot be `{name}`, which is the namespace of other actions" if namespace(name) in TAKEN else None
@@ -108,6 +109,8 @@ def _servers(file: _FileForServe, top: Key, type_: str) -> Iterator[tuple[str, K
     """The label, the key and the timeout of each server of one type."""
     spaces: dict[str, str] = {}
     for label, table in file.mcp.items():
+        from ingest.tools.typed import namespace
+
         key = top / "mcp" / label
         if (first := spaces.setdefault(namespace(label), label)) != label:
             raise key.error(f"would share the namespace `{namespace(label)}` with `mcp.{first}`")

@@ -6,12 +6,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from enforcer.http.refusals import Malformed
+from ingest.patterns import lazy_pattern
 from ingest.urls import canonical_path, is_address_in_disguise
 
-_AUTHORITY = re.compile(rb"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]{1,254}))(?::([0-9]{0,5}))?")
-_NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
-_URL = re.compile(rb"(?i:(https?))://([^/?#]*)(.*)", re.DOTALL)
-_PLAIN_PATH = re.compile(rb"(?:/(?!\.)[A-Za-z0-9._~!$&'()*+,;=:@-]*)+")
+_AUTHORITY = lazy_pattern(rb"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]{1,254}))(?::([0-9]{0,5}))?")
+_NAME = lazy_pattern(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
+_URL = lazy_pattern(rb"(?i:(https?))://([^/?#]*)(.*)", re.DOTALL)
+_PLAIN_PATH = lazy_pattern(rb"(?:/(?!\.)[A-Za-z0-9._~!$&'()*+,;=:@-]*)+")
 
 
 class Origin(NamedTuple):

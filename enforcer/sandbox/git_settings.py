@@ -23,17 +23,18 @@ from enforcer.sandbox.plan.places import KERNEL
 from ingest.git_index import read_regular
 from ingest.git_parts import Part, git_directory_of, git_part
 from ingest.paths import as_text, links_to, within
+from ingest.patterns import lazy_pattern
 
 MAX_BYTES = 1 << 20
 _NEW = ".enforcer-new"
 """The ending of a setting's file while it is being put in place. The pack `git` keeps other runs away from it."""
 
 _MAX_PATH, _MAX_PARTS = 4096, 100
-_IN_A_GIT_DIRECTORY = re.compile(r"(?:/(?:modules|worktrees)/.+)?", re.DOTALL)
-_NEARBY = re.compile(r"(?:\.\.?/)*\w[\w.-]*\.git/?")
+_IN_A_GIT_DIRECTORY = lazy_pattern(r"(?:/(?:modules|worktrees)/.+)?", re.DOTALL)
+_NEARBY = lazy_pattern(r"(?:\.\.?/)*\w[\w.-]*\.git/?")
 """From whichever folder this is followed, it ends at a Git directory, and that cannot be a link."""
-_REMOTE_NAME = re.compile(r"\w[\w./-]*")
-_ON_THE_NETWORK = re.compile(r"(?:https?|ssh|git)://[^-]|[\w.][\w.@-]*:(?!:|//)")
+_REMOTE_NAME = lazy_pattern(r"\w[\w./-]*")
+_ON_THE_NETWORK = lazy_pattern(r"(?:https?|ssh|git)://[^-]|[\w.][\w.@-]*:(?!:|//)")
 _ADDRESSES = ("remote.*.url", "remote.*.pushurl", "submodule.*.url")
 _REMOTES = ("branch.*.remote", "branch.*.pushremote", "remote.pushdefault", "extensions.partialclone")
 _LOOKED_UP = (*_ADDRESSES, *_REMOTES, "core.worktree")

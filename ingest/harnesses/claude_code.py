@@ -21,6 +21,7 @@ from ingest.harnesses.descriptor import (
     member,
     script,
 )
+from ingest.patterns import lazy_pattern
 from ingest.tools import mappers
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
 from ingest.tools.effects import bounded, on_url
@@ -30,8 +31,8 @@ from ingest.tools.mappers import argument, file, on_path, text
 # With one of these, success is reported for a command that has not ended with 0.
 _NOT_ZERO = ("interrupted", "backgroundTaskId", "returnCodeInterpretation")
 _AT = r"(?:^|[\s\ufeff\u3002\u3001\uff1f\uff01])@"
-_QUOTED_MENTION, _BARE_MENTION = re.compile(_AT + r'"([^"]+)"'), re.compile(_AT + r"([^\s\ufeff]+)")
-_TO_LAST_WORD = re.compile(r".*\w", re.ASCII)
+_QUOTED_MENTION, _BARE_MENTION = lazy_pattern(_AT + r'"([^"]+)"'), lazy_pattern(_AT + r"([^\s\ufeff]+)")
+_TO_LAST_WORD = lazy_pattern(r".*\w", re.ASCII)
 _MAX_MENTIONS = 10_000
 _EXPLAINER = ".claude/enforcer-denials.bash"
 _FILE_TOOLS = "Read,Edit,Write,NotebookEdit,Grep,Glob"

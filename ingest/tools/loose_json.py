@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 
 from ingest.depth import TooDeep, decode_within
+from ingest.patterns import lazy_pattern
 from ingest.values import MAX_DEPTH
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 encode = msgspec.json.Encoder(decimal_format="number").encode
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
-_BACKSLASH, _COLON = ord("\\"), re.compile(rb"\\u003[aA]")
-_KEPT_OR_HALF_PAIR = re.compile(
+_BACKSLASH, _COLON = ord("\\"), lazy_pattern(rb"\\u003[aA]")
+_KEPT_OR_HALF_PAIR = lazy_pattern(
     rb"(\\\\|\\(?-i:u)d[89ab][0-9a-f]{2}\\(?-i:u)d[c-f][0-9a-f]{2})|\\(?-i:u)d[89a-f][0-9a-f]{2}", re.IGNORECASE
 )
 

@@ -7,23 +7,24 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from ingest.patterns import lazy_pattern
 from ingest.tools.budget import Budget, for_text
 from ingest.tools.call import NotUnderstood
 
-_PIECE = re.compile(
+_PIECE = lazy_pattern(
     r"""'(?P<single>[^']*)'|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'|\$?"(?P<double>(?:[^"\\]|\\.)*+)"|\\(?P<escaped>.)"""
     r"|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_]\w*)\}|(?P<bare>[^\s'\"$`\\<>();&|]+|\$(?=\Z|[/.,:=%]))",
     re.DOTALL | re.ASCII,
 )
-_IN_DOUBLE = re.compile(
+_IN_DOUBLE = lazy_pattern(
     r"""\\(?P<escaped>[$`"\\\n])|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_]\w*)\}"""
     r"|(?P<bare>[^$`\\]+|\\|\$(?![\w{(\[@*#?$!-]))",
     re.ASCII,
 )
-_SIMPLE_ESCAPES = re.compile(r"(?:[^\\]|\\[abfnrtv\\'\"]|\\x(?!00)[0-7][0-9a-fA-F]|\\(?!000)[01][0-7]{2})*+")
-_PLAIN = re.compile(r"[\w./:@%+=,^-]+")
-_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
-_SEQUENCE = re.compile(
+_SIMPLE_ESCAPES = lazy_pattern(r"(?:[^\\]|\\[abfnrtv\\'\"]|\\x(?!00)[0-7][0-9a-fA-F]|\\(?!000)[01][0-7]{2})*+")
+_PLAIN = lazy_pattern(r"[\w./:@%+=,^-]+")
+_VARIABLE = lazy_pattern(r"\$(\w+)|\$\{(\w+)\}")
+_SEQUENCE = lazy_pattern(
     r"(?:(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})|([a-z])\.\.([a-z])|([A-Z])\.\.([A-Z]))(?:\.\.-?([0-9]{1,18}))?"
 )
 _MAX_BRACED_WORDS, _CHARS_TO_A_PIECE = 10_000, 5

@@ -4,7 +4,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from enforcer.cli import main
+from enforcer.cli.group import main
 from tests.helpers.support import conformance_cases
 
 

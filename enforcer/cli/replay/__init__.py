@@ -5,6 +5,7 @@ whose events never bear on each other's verdicts. A *replayer* takes one part at
 or on a Dask cluster. Each part gives lines and a *summary*, and these are merged into one *result*.
 """
 
+import gc
 from typing import Any
 
 import click
@@ -44,7 +45,13 @@ def command(**named: Any) -> None:
 
     The history is the trace, or else the state directory's log and each of its imports.
     """
+    gc.disable()  # Importing makes no garbage, and looking for it takes a tenth of a short replay's time.
+    from enforcer.base import imports
+
+    imports.defer("cedarpy.pst")  # Its classes take longer to define than a policy takes to check.
     from enforcer.cli.replay.options import ReplayOptions
     from enforcer.cli.replay.results import run_replay
 
+    gc.freeze()
+    gc.enable()
     raise click.exceptions.Exit(run_replay(ReplayOptions(**named)))

@@ -1,52 +1,57 @@
 """`enforcer run`. It plans a sandbox, attaches to `serve`, and hands both to a *mediator*, which starts the agent and
 asks about all that it does.
+
+The command's `declaration` is a module apart, so that a plain line can be run without click.
 """
 
 import gc
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
 
-import click
-
-from enforcer.cli import options
+_PLAIN_FLAGS = ("--config", "--state", "--policy")
 
 
-@click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("--policy", metavar="FILE", help="The policy.  [default: the one that the config names]")
-@options.schemas
-@options.state
-@options.mediation
-@options.observe
-@click.option("--shell", is_flag=True, help="Start a shell in place of the config's command. ARGS are the shell's.")
-@click.option("--dry-run", is_flag=True, help="Check the config and the policy, print the grants, and start nothing.")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[--] [ARGS]...")
-def command(
-    policy: str | None,
-    state: str | None,
-    config: str | None,
-    mediation: str | None,
-    observe: bool,
-    shell: bool,
-    dry_run: bool,
-    arguments: tuple[str, ...],
-    **schemas: Any,
-) -> None:
-    """Run an agent in a sandbox, and decide what it does.
+class RunOptions(NamedTuple):
+    state: str | None
+    config: str | None
+    files: dict[str, str]
+    """The policy and the schemas that were given, by their names in `compiler.Sources`."""
+    arguments: tuple[str, ...]
+    mediation: str | None = None
+    observe: bool = False
+    shell: bool = False
+    dry_run: bool = False
 
-    ARGS are appended to the config's command, or are the command if there is none. The exit status is the agent's.
-    """
+
+def plain_options(words: Sequence[str]) -> RunOptions | None:
+    """Those of a line that only names files, each once, before its arguments. Any other line is for click to read."""
+    given: dict[str, str] = {}
+    while words and words[0] in _PLAIN_FLAGS:
+        if len(words) < 2 or words[1].startswith("-") or words[0] in given:
+            return None
+        given[words[0]], words = words[1], words[2:]
+    if words and words[0] == "--":
+        words = words[1:]
+    elif words and words[0].startswith("-"):
+        return None
+    files = {"policy": given["--policy"]} if "--policy" in given else {}
+    return RunOptions(given.get("--state"), given.get("--config"), files, tuple(words))
+
+
+def start(options: RunOptions) -> NoReturn:
     gc.disable()  # Until the agent starts. Importing makes no garbage, and looking for it takes a tenth of the time.
+    from enforcer.base.imports import import_msgspec_alone
+
+    import_msgspec_alone()
     from enforcer.base.logging import say
     from enforcer.cli.run.inputs import read_inputs
     from enforcer.ipc.attaching import start_ahead
     from enforcer.server import transient
 
-    files = {part: name for part, name in {"policy": policy, **schemas}.items() if name is not None}
-    if "-" in files.values():
-        raise click.UsageError("standard input is the agent's, so no file can be read from it")
-    inputs = read_inputs(state, config, files)
-    starter = None if dry_run else start_ahead(inputs.state, inputs.files_for_serve, observe, say, transient.main)
+    inputs, starter = read_inputs(options.state, options.config, options.files), None
+    if not options.dry_run:
+        starter = start_ahead(inputs.state, inputs.files_for_serve, options.observe, say, transient.main)
     from enforcer.cli.run import launch  # While that `serve` loads its own code.
 
-    status = launch.run(inputs, starter, arguments, mediation, dry_run=dry_run, observe=observe, shell=shell)
-    os._exit(status)  # Nothing is buffered, or worth tearing down.
+    os._exit(launch.run(options, inputs, starter))  # Nothing is buffered, or worth tearing down.

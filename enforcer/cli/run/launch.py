@@ -16,6 +16,7 @@ from typing import Protocol
 from enforcer.base.logging import say
 from enforcer.base.own_code import own_code
 from enforcer.base.paths import APPROVER_TOKEN_VARIABLE, TOKEN_VARIABLE
+from enforcer.cli.run import RunOptions
 from enforcer.cli.run.inputs import RunInputs
 from enforcer.cli.run.preparation import prepare
 from enforcer.config.limits import Limits
@@ -150,22 +151,14 @@ def _supervise(inputs: RunInputs, plan: Plan, starter: Starter | None, *, is_bro
     return status
 
 
-def run(
-    inputs: RunInputs,
-    starter: Starter | None,
-    arguments: Sequence[str],
-    mediation: str | None,
-    *,
-    dry_run: bool,
-    observe: bool,
-    shell: bool,
-) -> int:
-    plan = prepare(inputs, arguments, starts_nothing=dry_run, shell=shell)
-    is_brokered = places.is_brokered(mediation)
+def run(options: RunOptions, inputs: RunInputs, starter: Starter | None) -> int:
+    dry_run = options.dry_run
+    plan = prepare(inputs, options.arguments, starts_nothing=dry_run, shell=options.shell)
+    is_brokered = places.is_brokered(options.mediation)
     if not is_brokered:
         add_aliases(plan.agent, plan.tools)
     if dry_run:
         _dry_run(inputs, plan, is_brokered)
     if inputs.config:
         refuse_unbuilt(inputs.config.file, inputs.config.unbuilt)
-    return 0 if dry_run else _supervise(inputs, plan, starter, is_brokered=is_brokered, observe=observe)
+    return 0 if dry_run else _supervise(inputs, plan, starter, is_brokered=is_brokered, observe=options.observe)

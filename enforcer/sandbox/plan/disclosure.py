@@ -38,19 +38,28 @@ def _granted(plan: Plan) -> Iterator[str]:
         yield "\n".join([f"[{tool.where}] runs {tool.argv[0]} in a sandbox of its own", *_grants(tool, plan)])
 
 
-def _hides(grant: Entry, watch: Watch, plan: Plan) -> bool:
-    if watch.action not in _HIDES.get(grant.kind, ()) or (grant.kind == "list" and not watch.listings):
-        return False
-    path, start = spelt(grant.path, plan.home), watch.pieces[0]
+def _hidden(grant: Entry, watches: Sequence[Watch], plan: Plan) -> Iterator[Watch]:
+    path, actions = spelt(grant.path, plan.home), _HIDES[grant.kind]
     is_governed = any(entry.kind == "governed" and overlap(entry.path, grant.path) for entry in plan.agent.entries)
-    return within(start, path) or (len(watch.pieces) > 1 and path.startswith(start) and (is_governed or len(start) > 2))
+    for watch in watches:
+        if watch.action in actions and (grant.kind != "list" or watch.listings):
+            start = watch.pieces[0]
+            may_match = len(watch.pieces) > 1 and path.startswith(start) and (is_governed or len(start) > 2)
+            if may_match or within(start, path):
+                yield watch
+
+
+def _blinded(entries: Sequence[Entry], watches: Sequence[Watch], plan: Plan) -> list[str]:
+    """The rules from which these grants hide something."""
+    grants = (entry for entry in entries if entry.kind in _HIDES)
+    return [*dict.fromkeys(f"`{watch.rule}`" for grant in grants for watch in _hidden(grant, watches, plan))]
 
 
 def _warnings(plan: Plan, watches: Sequence[Watch]) -> Iterator[str]:
     layout = plan.layout(plan.agent)
     for entry in layout.entries:
         path = spelt(entry.path, plan.home)
-        if rules := dict.fromkeys(f"`{watch.rule}`" for watch in watches if _hides(entry, watch, plan)):
+        if rules := _blinded([entry], watches, plan):
             yield f"warning: `{entry.kind}` of {path} needs no decision, which hides it from {', '.join(rules)}"
         if entry.kind == "exec" and plan.is_writable(entry.path):
             yield f"warning: {path} is on the `exec` list and can be written, so any program can be put there"
@@ -78,7 +87,7 @@ def _brokered(plan: Plan, watches: Sequence[Watch]) -> Iterator[str]:
         if not os.path.lexists(path) and any(within(path, tree) for tree in writes):
             yield f"warning: {spelt(path, plan.home)} is absent, so no mount keeps a host program from making it"
     for where, entries in (("spawn", plan.spawn), *((tool.where, tool.entries) for tool in plan.tools)):
-        if rules := dict.fromkeys(f"`{w.rule}`" for entry in entries for w in watches if _hides(entry, w, plan)):
+        if rules := _blinded(entries, watches, plan):
             yield f"warning: what the programs of `[{where}]` do to files is hidden from {', '.join(rules)}"
 
 

@@ -44,6 +44,7 @@ _CREDENTIAL_STORES = (
     *(".aws", ".ssh", ".gnupg", ".netrc", ".docker", ".kube", ".config/gcloud", ".config/google-chrome", ".mozilla"),
     *("Library/Keychains", "Library/Application Support/Google/Chrome", "Library/Application Support/Firefox"),
 )
+_ON_THE_WAY = {store.rsplit("/", up)[0] for store in _CREDENTIAL_STORES for up in range(store.count("/") + 1)}
 
 
 def is_brokered(mediation: str | None) -> bool:
@@ -57,4 +58,6 @@ def operator_home() -> str:
 def credential_stores(home: str) -> list[str]:
     """By their names and, where links lead elsewhere, by their real paths too."""
     named = [os.path.join(home, store) for store in _CREDENTIAL_STORES]
-    return [*dict.fromkeys([*named, *map(os.path.realpath, named)])]
+    # A plan asks this of every grant, and most homes have no link on the way to any store.
+    is_linked = os.path.realpath(home) != home or any(os.path.islink(f"{home}/{step}") for step in _ON_THE_WAY)
+    return [*dict.fromkeys([*named, *map(os.path.realpath, named)])] if is_linked else named

@@ -11,7 +11,7 @@ from importlib import metadata
 import pytest
 
 from enforcer import Client
-from enforcer.cli import main
+from enforcer.cli.group import main
 from tests.helpers.serving import BUDGET
 from tests.helpers.support import ENFORCER, ROOT, read, run, sql
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enforcer.base.paths import ADMIN_SOCKET, SOCKET
-from enforcer.cli import main
+from enforcer.cli.group import main
 from ingest.tools.loose_json import RepeatedKey, require_unique_keys
 from tests.helpers.hooks import hook, payload
 from tests.helpers.serving import ALL, HTTP, ask

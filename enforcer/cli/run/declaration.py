@@ -1,0 +1,37 @@
+"""The command line of `enforcer run`."""
+
+from typing import Any
+
+import click
+
+from enforcer.cli import options, run
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--policy", metavar="FILE", help="The policy.  [default: the one that the config names]")
+@options.schemas
+@options.state
+@options.mediation
+@options.observe
+@click.option("--shell", is_flag=True, help="Start a shell in place of the config's command. ARGS are the shell's.")
+@click.option("--dry-run", is_flag=True, help="Check the config and the policy, print the grants, and start nothing.")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[--] [ARGS]...")
+def command(
+    policy: str | None,
+    state: str | None,
+    config: str | None,
+    mediation: str | None,
+    observe: bool,
+    shell: bool,
+    dry_run: bool,
+    arguments: tuple[str, ...],
+    **schemas: Any,
+) -> None:
+    """Run an agent in a sandbox, and decide what it does.
+
+    ARGS are appended to the config's command, or are the command if there is none. The exit status is the agent's.
+    """
+    files = {part: name for part, name in {"policy": policy, **schemas}.items() if name is not None}
+    if "-" in files.values():
+        raise click.UsageError("standard input is the agent's, so no file can be read from it")
+    run.start(run.RunOptions(state, config, files, arguments, mediation, observe, shell, dry_run))
