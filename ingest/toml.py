@@ -7,26 +7,28 @@ and takes 0.45 s and 100 MB for one key of 10 kB. `tomli` allows 1,000 parts, an
 
 import json
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from ingest.depth import is_too_deep
 from ingest.errors import InputError
+from ingest.patterns import lazy_pattern
 from ingest.text import read_text
 from ingest.values import MAX_DEPTH
 
 _MAX_KEY_PARTS = 64
 # Each of these matches once it has started, so nothing is scanned twice.
-_STRING_OR_COMMENT = re.compile(
+_STRING_OR_COMMENT = lazy_pattern(
     r'''"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'''
     r"""|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+""",
     re.DOTALL,
 )
-_LONG_KEY = re.compile(rf"(?:\.[^.,=\n]*+){{{_MAX_KEY_PARTS}}}")
+_LONG_KEY = lazy_pattern(rf"(?:\.[^.,=\n]*+){{{_MAX_KEY_PARTS}}}")
 
 
 def read_toml(path: Path, name: str) -> dict[str, Any]:
+    import tomllib  # Many commands import this module, and find no config to read.
+
     text = read_text(path, name)
     if _LONG_KEY.search(_STRING_OR_COMMENT.sub("", text)):
         raise InputError(f"{name}: a dotted key is over the limit of {_MAX_KEY_PARTS} parts")

@@ -130,3 +130,22 @@ def usage(folder):
         25, *(lambda command=command: process_seconds(command, folder / "help") * 1e3 for command in commands)
     )
     yield Result("`enforcer --help` against an empty click group", *times, "ms", at_most=1.3)
+    yield from _short_replays(folder)
+
+
+def _short_replays(folder):
+    builder, asked = EventBuilder(checked("").schema), enumerate(itertools.islice(requests(), 10))
+    events = (builder.request(Request(*pair), (START + n) * SECOND, f"r{n}", []) for n, pair in asked)
+    histories = {
+        "a trace": ["--trace", _written(folder, "ten.log", "".join(map(dogwood_line, events)))],
+        "a log": ["--state", long_log(folder, 10)],
+    }
+    for name, history in histories.items():
+        commands = [sys.executable, "-c", "pass"], [ENFORCER, "replay", folder / "windowed.dw", *history]
+        peer, ours = in_turn(
+            15, *(lambda command=command: process_seconds(command, folder / "ours") * 1e3 for command in commands)
+        )
+        assert "ALLOW" in (folder / "ours").read_text()
+        yield Result(
+            f"The whole `replay` of ten events in {name}, against `python -c pass`", ours, peer, "ms", at_most=8
+        )

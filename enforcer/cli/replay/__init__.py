@@ -48,6 +48,7 @@ def command(**named: Any) -> None:
     gc.disable()  # Importing makes no garbage, and looking for it takes a tenth of a short replay's time.
     from enforcer.base import imports
 
+    imports.import_msgspec_alone()
     imports.defer("cedarpy.pst")  # Its classes take longer to define than a policy takes to check.
     from enforcer.cli.replay.options import ReplayOptions
     from enforcer.cli.replay.results import run_replay
