@@ -22,7 +22,7 @@ def defer(name: str) -> None:
     """
 
     def load(attribute: str) -> object:
-        if attribute.startswith("__"):
+        if attribute.startswith("__") and attribute != "__all__":  # `import` itself asks for `__path__`.
             raise AttributeError(attribute)
         if sys.modules.get(name) is placeholder:
             del sys.modules[name]
