@@ -24,6 +24,7 @@ _Rows: TypeAlias = list[tuple[Any, ...]]
 _MAX_ROWS = 10_000
 """To commit more takes longer than to load DuckDB."""
 _WAIT_SECONDS = 0.2
+_SETTING = "SET "
 _PLAIN = frozenset((type(None), bool, int, float, str, bytes))
 
 
@@ -71,10 +72,16 @@ class _CachedConnection:
     def __init__(self, answers: dict[str, _Rows], connect: Callable[[], Connection]) -> None:
         self._answers, self._connect = answers, connect
         self._target: Any = _Cursor(lambda query, parameters: iter(answers[_key(query, parameters)]))
+        self._settings: list[str] = []
 
     def execute(self, query: str, parameters: Sequence[object] | None = None) -> Self:
-        if isinstance(self._target, _Cursor) and _key(query, parameters) not in self._answers:
-            self._target = self._connect()
+        if isinstance(self._target, _Cursor):
+            if _key(query, parameters) not in self._answers:
+                self._target = self._connect()
+                for setting in self._settings:
+                    self._target.execute(setting)
+            elif query.startswith(_SETTING):
+                self._settings.append(query)
         self._target.execute(query, parameters)
         return self
 
@@ -114,9 +121,9 @@ def save(state: Path, ask: Callable[[Connection], None]) -> None:
 
     def answer(query: str, parameters: Sequence[object] | None) -> Iterator[tuple[Any, ...]]:
         nonlocal rows_left, bytes_left
-        if not query.lstrip("( \n").startswith(("SELECT", "FROM", "WITH")):  # Its effect would be lost.
+        if not query.lstrip("( \n").startswith(("SELECT", "FROM", "WITH", _SETTING)):  # Its effect would be lost.
             raise _NotCacheable
-        rows = answers[_key(query, parameters)] = []
+        rows = []
         connection.execute(query, parameters)
         while row := connection.fetchone():
             if not _is_plain([*row]):
@@ -125,6 +132,7 @@ def save(state: Path, ask: Callable[[Connection], None]) -> None:
             if min(rows_left, bytes_left) < 0:
                 raise _NotCacheable
             rows.append(row)
+        answers[_key(query, parameters)] = rows  # Only now, since a query can fail half way and be asked anew.
         return iter(rows)
 
     before = _signature(state)

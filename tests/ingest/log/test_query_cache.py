@@ -1,5 +1,7 @@
 import os
+from contextlib import suppress
 
+import duckdb
 import pytest
 
 from ingest.errors import StateError
@@ -46,6 +48,27 @@ def test_the_next_start_has_the_saved_answers_and_asks_the_log_the_rest(tmp_path
     answer = saved(tmp_path)
     assert at_the_next_start(tmp_path, RANDOM, "SELECT seq FROM log") == [answer, [(1,)]]
     assert not (tmp_path / QUERY_CACHE).exists()
+
+
+def test_a_setting_holds_for_a_later_query_that_is_a_miss(tmp_path):
+    setting = "SET threads = 7"
+    answer = saved(tmp_path, setting)
+    assert at_the_next_start(tmp_path, setting, RANDOM, "SELECT current_setting('threads')") == [[], answer, [(7,)]]
+
+
+def test_a_query_that_failed_is_asked_again(tmp_path):
+    failing = "SELECT error('no')"
+
+    def ask(connection):
+        log_end(connection)
+        with suppress(duckdb.Error):
+            connection.execute(failing)
+
+    record(tmp_path)
+    query_cache.save(tmp_path, ask)
+    assert (tmp_path / QUERY_CACHE).exists()
+    with pytest.raises(StateError, match="no"):
+        at_the_next_start(tmp_path, failing)
 
 
 def test_answers_are_not_used_once_another_writer_has_added_a_row(tmp_path):
