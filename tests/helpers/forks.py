@@ -147,6 +147,7 @@ if __name__ == "__main__":
     gc.disable()
     for package in ("compiler", "traces", "enforcer"):
         _preload(package)
+    import_module("cedarpy")  # The compiler loads it only when it checks a policy.
     assert "enforcer.sandbox.linux.superuser" not in sys.modules, "it would take every fork for root"
     gc.freeze()
     gc.enable()
