@@ -9,7 +9,7 @@ import msgspec
 from compiler import Sources
 from compiler.diagnostics import Source
 from compiler.staging import add_actions, parse_actions
-from ingest.event import Event
+from ingest.event import SECOND, Event
 from ingest.log import controls
 from ingest.log.controls import POLICY_LOADED, TOOLS_LOADED
 from ingest.log.need import Need
@@ -23,6 +23,7 @@ from ingest.values import Entity
 from rules.monitor import Monitor
 from rules.needs import needs
 
+_PAGE = 30_720
 _LOADS = f"action_type = '{CONTROL}' AND action = '{POLICY_LOADED}'"
 
 
@@ -71,20 +72,35 @@ def logged_versions(connection: Connection) -> tuple[list[tuple[int, str, Source
 
 
 def rebuild(
-    monitor: Monitor, sources: Sources, log: Callable[[], AbstractContextManager[Connection]], last: int
+    monitor: Monitor,
+    sources: Sources,
+    log: Callable[[], AbstractContextManager[Connection]],
+    last: int,
+    *,
+    in_pages: bool = False,
 ) -> None:
     """Give a new monitor of `sources` the events up to number `last`, with their recorded verdicts."""
     if not (wanted := needs(monitor.program)) or not last:
         return
     with log() as connection:
-        for event in events_to_rebuild(connection, wanted, monitor.program.schema, sources, last):
+        for event in events_to_rebuild(connection, wanted, monitor.program.schema, sources, last, in_pages=in_pages):
             monitor.commit(event, event.recorded.verdict if event.recorded else None)
 
 
 def events_to_rebuild(
-    connection: Connection, wanted: list[Need], schema: Schema, sources: Sources, last: int
+    connection: Connection,
+    wanted: list[Need],
+    schema: Schema,
+    sources: Sources,
+    last: int,
+    *,
+    not_before: int = 0,
+    in_pages: bool = False,
 ) -> Iterator[Event]:
-    """`schema` first gets the logged tools, if it needs them."""
+    """`schema` first gets the logged tools, if it needs them. `not_before` is the earliest time of a later decision.
+
+    The events must be sorted, which takes memory for each. `in_pages` bounds that, at the cost of a query a page.
+    """
     # No later event is stamped before this one, whatever the clock does.
     ((now,),) = connection.execute(
         f"SELECT time_ns FROM log WHERE seq <= {last:d} ORDER BY seq DESC LIMIT 1"
@@ -93,10 +109,20 @@ def events_to_rebuild(
     if schema.keys and events:  # Only the events of declared actions are in a slice.
         add_actions(schema, events, {n: a for n, a in logged_tools(connection).items() if n not in schema.actions})
     # Events that were logged under another event schema may lack a field that is now pinned.
-    if changed := _last_under_other_events(connection, sources, last):
-        for event in needed_events(connection, wanted, now, 1, changed, coarse=True):
-            yield refitted(event, schema)
-    yield from needed_events(connection, wanted, now, changed + 1, last)
+    changed, now = _last_under_other_events(connection, sources, last), max(now, not_before)
+    for first, end in _pages(connection, wanted, now, last) if in_pages else [(1, last)]:
+        if first <= changed:
+            for event in needed_events(connection, wanted, now, first, min(end, changed), coarse=True):
+                yield refitted(event, schema)
+        if end > changed:
+            yield from needed_events(connection, wanted, now, max(first, changed + 1), end)
+
+
+def _pages(connection: Connection, wanted: list[Need], now: int, last: int) -> list[tuple[int, int]]:
+    """The first and last number of each, from the first row that is recent enough to be wanted."""
+    since = max(0, now - (max(need.seconds for need in wanted) + 1) * SECOND)
+    ((first,),) = connection.execute(f"SELECT min(seq) FROM log WHERE time_ns >= {since:d}").fetchall()
+    return [(start, min(start + _PAGE - 1, last)) for start in range(first or last + 1, last + 1, _PAGE)]
 
 
 def _last_under_other_events(connection: Connection, sources: Sources, last: int) -> int:

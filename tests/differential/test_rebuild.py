@@ -25,7 +25,8 @@ def judged(monitor, events):
 
 
 @pytest.mark.parametrize("seed", seeds(4))
-def test_a_rebuilt_monitor_decides_as_if_it_had_seen_everything(seed, tmp_path):
+def test_a_rebuilt_monitor_decides_as_if_it_had_seen_everything(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("traces.versions._PAGE", 40)
     rng = random.Random(seed)
     events = events_of(trace(rng, 160))
     verdicts = [rng.choice(["allow", "deny"]) if event.kind == "request" else None for event in events]
@@ -43,5 +44,5 @@ def test_a_rebuilt_monitor_decides_as_if_it_had_seen_everything(seed, tmp_path):
         whole, rebuilt = Monitor(program), Monitor(program)
         for event, verdict in zip(events[:last], verdicts, strict=False):
             whole.commit(event, verdict)
-        rebuild(rebuilt, Sources(Source("p.dw", policy)), partial(history, tmp_path), last)
+        rebuild(rebuilt, Sources(Source("p.dw", policy)), partial(history, tmp_path), last, in_pages=rng.random() < 0.2)
         assert list(judged(rebuilt, events[last : last + 10])) == list(judged(whole, events[last : last + 10])), policy
