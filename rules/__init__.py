@@ -11,5 +11,8 @@ The rules that match are *combined* into a *decision*: a verdict, its cause, and
 
 The *monitor* joins those steps. Live enforcement and replay both go through it.
 
+A *query* asks the incremental evaluator for one part of a condition, such as a count. Budgets are read through queries,
+and a *proof* adds to them the events behind the answer.
+
 Nothing here knows Dogwood's syntax, or touches a file, a clock or a socket.
 """

@@ -3,7 +3,8 @@
 Neither adds to the history, and neither runs a provider again.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 from msgspec import structs
 
@@ -75,29 +76,55 @@ class Later:
             results, decision.provided, admitted=decision.admitted, approved_rules=decision.approved_rules
         )
 
+    def _has_changed(self, event: Event, decision: Decision, seconds: int) -> bool:
+        return self.again(event, decision, event.time + seconds * SECOND).verdict != decision.verdict
+
+    def _would_change(self, event: Event, decision: Decision, seconds: int) -> bool:
+        with self._monitor.evaluator.supposing():
+            return self._has_changed(event, decision, seconds)
+
+    def _can_lapse(self, event: Event, decision: Decision) -> bool:
+        if not self._leaves_on(event.action):
+            return False
+        # A request that was allowed may have used a budget up, and then there is nothing to lapse.
+        return not (decision.verdict == "allow" and self._would_change(event, decision, 0))
+
+    def _first_second(self, after: int, test: Callable[[int], bool]) -> int | None:
+        """At which `test` becomes true, found by doubling and then halving."""
+        same, changed = after, after + 1
+        while not test(changed):
+            if changed >= self._horizon:
+                return None
+            same, changed = changed, min(2 * changed - after, self._horizon)
+        while changed - same > 1:
+            middle = (same + changed) // 2
+            same, changed = (same, middle) if test(middle) else (middle, changed)
+        return changed
+
     def seconds_until_changed(self, event: Event, decision: Decision) -> int | None:
         """After how long the same request would get the other verdict if nothing else happened, if that can be said."""
-        monitor = self._monitor
-
-        def has_changed(seconds: int) -> bool:
-            with monitor.evaluator.supposing():
-                return self.again(event, decision, event.time + seconds * SECOND).verdict != decision.verdict
-
-        # A request that was allowed may have used a budget up, and then there is nothing to lapse.
-        if not self._leaves_on(event.action) or (decision.verdict == "allow" and has_changed(0)):
+        if not self._can_lapse(event, decision):
             return None
-        same, changed = 0, 1
         try:
-            while not has_changed(changed):
-                if changed >= self._horizon:
-                    return None
-                same, changed = changed, min(2 * changed, self._horizon)
-            while changed - same > 1:
-                middle = (same + changed) // 2
-                same, changed = (same, middle) if has_changed(middle) else (middle, changed)
+            return self._first_second(0, partial(self._would_change, event, decision))
         except TooFar:
             return None
-        return changed
+
+    def advance_until_changed(self, event: Event, decision: Decision) -> int | None:
+        """The same, however many events must lapse first. They do lapse, so the monitor is of no further use."""
+
+        def may_change(seconds: int) -> bool:
+            try:
+                return self._would_change(event, decision, seconds)
+            except TooFar:
+                return True
+
+        seconds = 0 if self._can_lapse(event, decision) else None
+        while seconds is not None:
+            seconds = self._first_second(seconds, may_change)
+            if seconds is not None and self._has_changed(event, decision, seconds):
+                break
+        return seconds
 
     def settled(self, event: Event, related_actions: Collection[Entity]) -> dict[str, bool]:
         """The truths, before `event` is committed, of the conditions that it, or related events, could change.

@@ -23,7 +23,7 @@ class Simplified:
         self._pure: dict[str, bool] = {}
         self.clauses = self._predicates.clauses
         names = dict.fromkeys(leaf for rule in program.rules for leaf in leaves(rule.condition))
-        self.roots = {name: self._atom(p.Atom(name, ())).predicate for name in names}
+        self.roots = {name: self._atom(p.Atom(name, program.clauses[name].head)).predicate for name in names}
         """The new name of each predicate that a rule asks about."""
         self.reach = self._reach()
         """How many seconds before the event being decided each predicate may be evaluated."""

@@ -106,6 +106,12 @@ def leaves(term: Term) -> list[str]:
     return list(dict.fromkeys(name for operand in operands(term) for name in leaves(operand)))
 
 
+def paths_read(term: Term) -> list[Path]:
+    """The longest `scope_path`s in `term`."""
+    path = scope_path(term)
+    return [path] if path else [found for operand in operands(term) for found in paths_read(operand)]
+
+
 def scope_path(term: Term) -> Path | None:
     """`("context", "input", "path")` for `context.input.path`; None if `term` is not of that form."""
     match term:

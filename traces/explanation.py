@@ -10,15 +10,16 @@ from ingest.event import HELD, OBSERVED, SECOND, Event, Verdict
 from ingest.text import printable, shorten
 from ingest.times import duration_text, time_text
 from ingest.values import at_path, show
-from ingest.vocabulary import target
 from rules import terms as t
 from rules.builtins import EvaluationError, World
+from rules.evidence import Past, target_of
 from rules.interpret import Environment, evaluate
 from rules.later import Later
 from rules.monitor import Decision, Monitor
-from rules.proof import Fact, Prover, TooLong
+from rules.proof import Fact, Prover
 
-_NEAREST, _EVENTS_SHOWN, _MAX_TEXT = 3, 10, 300
+_NEAREST, _MAX_TEXT = 3, 300
+_UNFOUND = "the events behind this are too many, or too far back, to show"
 _SOFTENED: dict[str, str] = {
     HELD: "It is held. Its release is a request of its own.",
     OBSERVED: "It would have been denied.",
@@ -37,10 +38,12 @@ class Sighting(Struct, omit_defaults=True):
     verdict: str | None = None
 
     @classmethod
-    def of(cls, event: Event, verdict: Verdict | None = None) -> "Sighting":
-        action = event.action
-        on = shorten(target(action.type, action.id, event.context.get("input", event.fields.get("input"))), 1000)
-        return cls(event.time // SECOND, action.id, event.kind, on, event.session, event.request_id, verdict)
+    def of(cls, event: Event) -> "Sighting":
+        return cls(event.time // SECOND, event.action.id, event.kind, target_of(event), event.session, event.request_id)
+
+    @classmethod
+    def of_past(cls, past: Past) -> "Sighting":
+        return cls(past.time, past.action.id, past.kind, past.target, past.session, past.request_id, past.verdict)
 
     @property
     def when(self) -> str:
@@ -125,22 +128,21 @@ class Explanation(Struct):
 
 
 def _evidence(fact: Fact) -> Evidence:
-    events, more = [Sighting.of(past.event, past.verdict) for past in fact.events[-_EVENTS_SHOWN:]], len(fact.events)
+    events = [*map(Sighting.of_past, fact.events)]
     if fact.kind in ("count", "sum"):
-        of = f", of {more:,} events; the latest:" if more > len(events) else ":" * bool(events)
-        return Evidence(f"the {fact.kind} is {fact.number:,}{of}", events, fact.number)
+        if fact.is_partial:
+            which = "; the latest of its events:" if events else f"; {_UNFOUND}"
+        else:
+            which = ":" if events else ""
+        return Evidence(f"the {fact.kind} is {fact.number:,}{which}", events, fact.number)
     says = {
         "matched": "because of:",
         "absent": f"there is no such event within {duration_text(fact.number)}",
         "broken": "the first of these would do, but the second has come since:",
         "previous": "the event before it was:",
+        "unfound": _UNFOUND,
     }
     return Evidence(says[fact.kind], events)
-
-
-def _reads(term: t.Term) -> list[tuple[str, ...]]:
-    path = t.scope_path(term)
-    return [path] if path else [found for operand in t.operands(term) for found in _reads(operand)]
 
 
 def _written(node: tree.Node) -> str:
@@ -151,11 +153,23 @@ def _written(node: tree.Node) -> str:
 
 
 class Explainer:
-    """It has the monitor's `commit` feed it too, and can explain the decision that was last committed."""
+    """It has the monitor's `commit` feed it too, and can explain the decision that was last committed.
 
-    def __init__(self, compiled: Compiled, monitor: Monitor, steps: int = 2_000_000) -> None:
+    `about` is the request that will be explained, if that is known and there is only one. `ordered` is as the
+    monitor's. `steps` bounds each search for events to show.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        monitor: Monitor,
+        steps: int = 200_000,
+        *,
+        about: Event | None = None,
+        ordered: bool = True,
+    ) -> None:
         self._trees, self._monitor, self._steps = compiled.rules, monitor, steps
-        self._prover, commit = Prover(monitor.program), monitor.commit
+        self._prover, commit = Prover(monitor.program, about=about, ordered=ordered), monitor.commit
 
         def commit_to_both(event: Event, verdict: Verdict | None) -> None:
             commit(event, verdict)
@@ -174,11 +188,9 @@ class Explainer:
         world, truth = World(event.entities, self._monitor.program.schema.actions), None
         try:
             truth = evaluate(term, Environment(event, world, decision.provided or {}, holds)) is True
-        except TooLong:
-            evidence.append(Evidence("there are too many events to go through"))
         except (EvaluationError, KeyError) as error:
             evidence.append(Evidence(f"it raises an error: {error}"))
-        for root, *path in dict.fromkeys(_reads(term)):
+        for root, *path in dict.fromkeys(t.paths_read(term)):
             value: Any = at_path(getattr(event, root), tuple(path))
             if path and value is not None and not isinstance(value, dict):
                 evidence.append(Evidence(f"{'.'.join([root, *path])} is {shorten(show(value), _MAX_TEXT)}"))
@@ -209,10 +221,11 @@ class Explainer:
         return sorted((self._rule(index, event, decision) for index in permits), key=distance)[:_NEAREST]
 
     def explain(self, event: Event, decision: Decision, with_lapse: bool = False) -> Explanation:
+        """`with_lapse` moves the monitor's time on, so it can decide nothing afterwards."""
         is_judged = decision.cause not in ("refused", "invalid_request", "superseded")
         rules = [self._rule(index, event, decision) for index in decision.rules]
         nearest = self._nearest(event, decision) if (decision.shadow_denial or decision).cause == "no_match" else []
-        lapse = Later(self._monitor).seconds_until_changed(event, decision) if with_lapse and is_judged else None
+        lapse = Later(self._monitor).advance_until_changed(event, decision) if with_lapse and is_judged else None
         verdict, retry = (decision.verdict, decision.cause, decision.errors), event.recorded and event.recorded.retry
         approval = sorted(decision.approved_rules), retry.approver if retry else None
         return Explanation(Sighting.of(event), *verdict, rules, nearest, lapse, *approval)

@@ -1,26 +1,31 @@
 """What `enforcer status` reads from the log: the sessions of late, and the use of each budget."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
 
-from compiler import compile_policy
+from compiler import Sources, compile_policy
 from ingest.event import NO_ENTITIES, POLICY_CAUSES, SECOND, Event
 from ingest.log import controls
 from ingest.log.reader import EVENT_SELECTION, history
 from ingest.log.row import to_events
-from ingest.log.select import needed_events
 from ingest.log.store import Connection
-from ingest.requests import refitted
 from ingest.values import Entity
 from rules import budgets
 from rules.needs import needs
 from rules.program import Program
-from rules.proof import Prover
-from traces.versions import logged_tools, logged_versions
+from rules.queries import Queries
+from rules.terms import paths_read
+from traces.versions import events_to_rebuild, logged_tools, logged_versions
 
 RECENT_SECONDS = 900
-_SAMPLES, _KEYS_SHOWN = 1000, 5
+_KEYS_SHOWN = 5
+_ROWS_IN_A_FETCH = 16
+_ROWS_SCANNED = 5_000_000
+"""Where each key's total takes a pass over the window, only as many of the latest keys are tried as this allows."""
 
 
 class Session(Struct):
@@ -37,7 +42,7 @@ class Use(Struct):
     description: str | None
     measure: str
     """`count` or `sum`."""
-    used: int | None
+    used: int
     comparison: str
     bound: int
     window_seconds: int
@@ -59,28 +64,59 @@ def _sessions(connection: Connection, now: int, running: list[str]) -> list[Sess
     return [Session(*row) for row in connection.execute(query, [now - RECENT_SECONDS * SECOND, running]).fetchall()]
 
 
-def _requests(connection: Connection, budget: budgets.Budget, now: int) -> list[Event]:
-    """The latest that its rule may have been for."""
+def _distinguishing(budget: budgets.Budget) -> tuple[list[str], list[tuple[str, ...]]]:
+    """The columns, and the paths in `input`, that hold a request's key and whatever the budget's rule tests."""
+    read = [(part.root, *part.path) for part in budget.keys]
+    read += (path for term in budget.stateless_conditions for path in paths_read(term))
+    columns, paths = {"action_type", "action", "principal", "resource", "extra", "layout"}, set()
+    for path in read:
+        if path in (("context",), ("context", "sessionId")):
+            columns.add("session")
+        if path in (("context",), ("context", "input")):
+            columns.add("input")
+        elif path[:2] == ("context", "input"):
+            paths.add(path[2:])
+    return sorted(columns), sorted(paths)
+
+
+def _requests(connection: Connection, budget: budgets.Budget, now: int, limit: int | None) -> Iterator[Event]:
+    """The requests in its window that its rule may have been for. Of those that it cannot tell apart, only the last."""
     actions = None if budget.rule.actions is None else [action.id for action in budget.rule.actions]
-    query = f"""SELECT {EVENT_SELECTION} FROM log WHERE cause IN {POLICY_CAUSES} AND time_ns >= $1
-        AND ($2::VARCHAR[] IS NULL OR list_contains($2::VARCHAR[], action)) ORDER BY seq DESC LIMIT {_SAMPLES}"""
+    columns, paths = _distinguishing(budget)
+    pointers = ["".join("/" + name.replace("~", "~0").replace("/", "~1") for name in path) for path in paths]
+    groups = [*columns, *(f"json_extract(input, ${number})" for number, _ in enumerate(pointers, 3))]
+    latest = f"""SELECT max(seq) FROM log WHERE cause IN {POLICY_CAUSES} AND time_ns >= $1
+        AND ($2::VARCHAR[] IS NULL OR list_contains($2::VARCHAR[], action)) GROUP BY {", ".join(groups)}"""
+    if limit:
+        latest += f" ORDER BY 1 DESC LIMIT {limit:d}"
     since = max(0, now - (budget.window + 1) * SECOND)
-    return [*to_events(connection.execute(query, [since, actions]).fetchall())]
+    query = f"SELECT {EVENT_SELECTION} FROM log WHERE time_ns >= $1 AND seq IN ({latest})"
+    result = connection.execute(query, [since, actions, *pointers])
+    yield from to_events(chain.from_iterable(iter(partial(result.fetchmany, _ROWS_IN_A_FETCH), [])))
 
 
-def _uses(connection: Connection, program: Program, now: int, last: int) -> list[Use]:
-    found, prover, uses = budgets.budgets(program), Prover(program), list[Use]()
-    for event in needed_events(connection, needs(program), now, 1, last) if found else ():
-        prover.commit(refitted(event, program.schema), event.recorded.verdict if event.recorded else None)
+def _rows_within(connection: Connection, seconds: int, now: int) -> int:
+    query = "SELECT count(*) FROM log WHERE time_ns >= ?"
+    return int(connection.execute(query, [max(0, now - seconds * SECOND)]).fetchall()[0][0])
+
+
+def _uses(connection: Connection, program: Program, sources: Sources, now: int, last: int) -> Iterator[Use]:
+    found = budgets.budgets(program)
+    queries = Queries(program, (budget.query for budget in found))
+    if wanted := needs(queries.program):
+        events = events_to_rebuild(connection, wanted, program.schema, sources, last, not_before=now, in_pages=True)
+        for event in events:
+            queries.commit(event, event.recorded.verdict if event.recorded else None)
     moment = Event(now, Entity("", ""), "", {}, {}, None, None, NO_ENTITIES)
     for budget in found:
-        totals = [*budgets.used(program, prover, budget, _requests(connection, budget, now), moment)] or [({}, 0)]
-        rule, measure = budget.rule, "sum" if budget.aggregate.summed else "count"
-        for named, total in sorted(totals, key=lambda pair: -(pair[1] or 0))[:_KEYS_SHOWN]:
-            uses.append(
-                Use(rule.id, rule.description, measure, total, budget.comparison, budget.bound, budget.window, named)
-            )
-    return uses
+        limit = None
+        if power := queries.cost(budget.query):
+            limit = max(_KEYS_SHOWN, _ROWS_SCANNED // (_rows_within(connection, budget.window, now) + 1) ** power)
+        requests = _requests(connection, budget, now, limit)
+        fullest = budgets.fullest(queries, budget, requests, moment, _KEYS_SHOWN)
+        about = budget.rule.id, budget.rule.description, "sum" if budget.is_sum else "count"
+        for usage in fullest or [budgets.Usage(0, now, {})]:
+            yield Use(*about, usage.total, budget.comparison, budget.bound, budget.window, usage.key)
 
 
 def standing(state: Path, now: int, running: list[str]) -> Lease:
@@ -90,6 +126,6 @@ def standing(state: Path, now: int, running: list[str]) -> Lease:
         if versions and (compiled := compile_policy(versions[-1][2], stage=True)).program:
             compiled.staging.declare(logged_tools(connection))
             ((latest,),) = connection.execute(f"SELECT time_ns FROM log WHERE seq = {last:d}").fetchall()
-            uses = _uses(connection, compiled.program, max(now, latest), last)
+            uses += _uses(connection, compiled.program, versions[-1][2], max(now, latest), last)
         observes = bool(versions and versions[-1][2].observe)
         return Lease(_sessions(connection, now, running), uses, [*controls.suspensions(connection)], observes)

@@ -16,7 +16,7 @@ from rules.incremental.emit_history import HistoryEmitter
 from rules.incremental.guards import rule_guards
 from rules.incremental.index import Index
 from rules.incremental.plan import Planner
-from rules.incremental.stores import Frame, Latest
+from rules.incremental.stores import Frame, Latest, Row
 from rules.incremental.upkeep import Adder, Upkeep
 from rules.interpret import Environment, Results, judge
 from rules.simplify import Simplified
@@ -90,6 +90,12 @@ class IncrementalEvaluator:
     def holds(self, event: Event, leaf: str) -> bool:
         route = self._routes[event.kind].get(event.action) or self._route(event)
         return bool(self._leaves[leaf](self._frame(event, route)))
+
+    def rows(self, event: Event, leaf: str) -> set[Row]:
+        """As `holds`, for a predicate with arguments: the values of those for which it holds."""
+        route = self._routes[event.kind].get(event.action) or self._route(event)
+        rows: set[Row] = self._leaves[leaf](self._frame(event, route))
+        return rows
 
     def supposing(self) -> AbstractContextManager[None]:
         return self._upkeep.supposing()

@@ -7,7 +7,7 @@ from dogwood import native
 
 from ingest import vocabulary
 from tests.helpers.box import NO_ENV, PERMIT_ALL, forbid
-from tests.helpers.support import ROOT, Server, post, read, replayed, run, sql
+from tests.helpers.support import ROOT, SCHEMA, Server, line, post, read, replayed, run, spelt_out, sql
 
 BUDGET = (ROOT / "examples/policies/rate_limit.dw").read_text()
 CUSTOMERS = 'formerly within 1d Box::Action::"fs:read"::response{input.path like "*/customers/*"}'
@@ -89,6 +89,17 @@ def test_a_denial_is_explained_with_its_count_its_events_and_its_lapse(state):
     assert found["lapses_in"] == posts[0]["at"] + 601 - posts[3]["at"]
     assert "could not be evaluated" in run("explain", "last", "--state", state).stdout
     assert "no request `nine`" in run("explain", "nine", "--state", state, status=2).stderr
+
+
+@pytest.mark.parametrize(("last_time", "count"), [(30, 14), (5, 7)])
+def test_the_last_denial_of_a_trace_is_explained_whichever_way_its_time_goes(write, last_time, count):
+    policy = "permit (); forbid () when temporal { count_within(1h, Read{input.path: context.input.path}) > 2 };"
+    lines = [*(line(at, "Read") for at in range(13)), line(last_time, "Read"), line(40, "Read", 'path: "b", size: 1')]
+    files = "--policy", write("p.dw", spelt_out(policy)), "--policy-schema", write("s", SCHEMA)
+    shown = run("explain", "last", *files, "--trace", write("t.log", "\n".join(lines)), "--format", "json").stdout
+    (evidence,) = json.loads(shown)["rules"][0]["conditions"][0]["evidence"]
+    assert evidence["total"] == count
+    assert [event["timestamp"] for event in evidence["events"]] == [*range(count - 1), last_time][-10:]
 
 
 def test_a_default_denial_is_explained_by_the_nearest_permits(state, write):

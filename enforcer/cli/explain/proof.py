@@ -1,6 +1,9 @@
 """Finds one request, brings a monitor up to it, and prints the proof of its verdict."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 
 from enforcer.cli.history import chosen_histories
 from enforcer.cli.replay.options import ReplayOptions, plan_of
@@ -17,7 +20,7 @@ from traces.changes import Side
 from traces.explanation import Explainer, Explanation
 from traces.histories import History, Opened, stored_events
 from traces.mismatches import CONFORMS
-from traces.replay import Replay
+from traces.replay import Replay, TimeWentBack, in_order
 
 LAST = "last"
 
@@ -38,49 +41,86 @@ def as_recorded(opened: Opened, seqs: list[int]) -> Iterator[Explanation | None]
     for compiled, sources, start, end in policy_periods(plan, opened, min(seqs, default=opened.last + 1)):
         for seq in (seq for seq in seqs if start <= seq <= end):
             monitor = plan.monitor(compiled, history)
-            side = Side(monitor.program.rules, Explainer(compiled, monitor))
             (event,) = stored_events(history, seq, seq, lambda _: CONFORMS)
+            side = Side(monitor.program.rules, Explainer(compiled, monitor, about=event))
             rules = (rule for rule in monitor.program.rules if rule.actions is None or event.action in rule.actions)
             if any(leaves(rule.condition) for rule in rules):
-                rebuild(monitor, sources, history.log, seq - 1)
+                rebuild(monitor, sources, history.log, seq - 1, in_pages=True)
             Replay(side).stepper(monitor)(event)
             assert side.last and event.recorded
             is_same = side.last.verdict == event.recorded.verdict
             yield side.explainer.explain(event, side.last, with_lapse=True) if is_same else None
 
 
-def _replayed(
-    plan: ReplayPlan, opened: Opened, is_meant: Callable[[int, Event, Decision], bool], is_last: bool
-) -> Explanation | None:
-    """Of the first request that `is_meant`, or the last, under the plan's policy."""
-    assert plan.sources
-    compiled = plan.compile(plan.sources)
-    compiled.staging.declare(opened.tools)
-    monitor = plan.monitor(compiled, opened.history, ordered=opened.history.format == LIVE)
-    side, found, index = Side(monitor.program.rules, Explainer(compiled, monitor)), None, 0
-    step = Replay(side, counterfactual=plan.counterfactual, per_session=plan.per_session).stepper(monitor)
-    for event in opened.events(plan.sources, compiled):
-        step(event)
-        if (decision := side.last) is None:
-            continue
-        if is_meant(index, event, decision):
-            found = side.explainer.explain(event, decision, with_lapse=True)
-            if not is_last:
-                break
-        side.last, index = None, index + 1
-    return found
+class _Replay:
+    """One pass over a history under the plan's policy."""
+
+    def __init__(self, plan: ReplayPlan, opened: Opened, ordered: bool) -> None:
+        assert plan.sources
+        self._plan, self._ordered = plan, ordered
+        self._compiled = plan.compile(plan.sources)
+        self._compiled.staging.declare(opened.tools)
+        self._monitor = plan.monitor(self._compiled, opened.history, ordered)
+        self._events = opened.events(plan.sources, self._compiled)
+        self._decision: Decision | None = None
+
+    def explainer(self, about: Event) -> Explainer:
+        """To be called before `decisions`."""
+        # Under `per_session`, the request that is judged may have another context than the one that was read.
+        known = None if self._plan.per_session else about
+        return Explainer(self._compiled, self._monitor, about=known, ordered=self._ordered)
+
+    def decisions(self) -> Iterator[tuple[Event, Decision]]:
+        replay = Replay(self, counterfactual=self._plan.counterfactual, per_session=self._plan.per_session)
+        step = replay.stepper(self._monitor)
+        for event in in_order(self._events) if self._ordered else self._events:
+            self._decision = None
+            step(event)
+            if self._decision:
+                yield event, self._decision
+
+    def decided(self, event: Event, decision: Decision) -> None:
+        self._decision = decision
+
+    def rejected(self, event: Event, number: int, why: str) -> None:
+        """Only requests are explained."""
+
+
+def _found_by_replay(request: str, plan: ReplayPlan, opened: Opened, ordered: bool) -> Explanation | None:
+    """One replay finds the request, so that a second can keep just the events that bear on it."""
+    meant: tuple[int, Event] | None = None
+    for index, (event, decision) in enumerate(_Replay(plan, opened, ordered).decisions()):
+        if request == LAST and decision.verdict == "deny":
+            meant = index, event
+        elif request != LAST and request in (str(index), event.request_id):
+            meant = index, event
+            break
+    if meant is None:
+        return None
+    replay = _Replay(plan, opened, ordered)
+    explainer = replay.explainer(about=meant[1])
+    return explainer.explain(*next(islice(replay.decisions(), meant[0], None)), with_lapse=True)
+
+
+def _at_the_end(meant: Event, plan: ReplayPlan, opened: Opened, ordered: bool) -> Explanation | None:
+    replay = _Replay(plan, opened, ordered)
+    explainer = replay.explainer(about=meant)
+    for event, decision in deque(replay.decisions(), maxlen=1):
+        if (event.time, event.request_id, event.action) == (meant.time, meant.request_id, meant.action):
+            return explainer.explain(event, decision, with_lapse=True)
+    return None
+
+
+def _in_any_order(explain: Callable[[bool], Explanation | None]) -> Explanation | None:
+    try:
+        return explain(True)
+    except TimeWentBack:
+        return explain(False)
 
 
 def _explanation(request: str, plan: ReplayPlan, history: History) -> Explanation | None:
     if plan.sources and (request == LAST or history.state is None):
-        return _replayed(
-            plan,
-            Opened(history, plan.home),
-            lambda at, event, decision: (
-                decision.verdict == "deny" if request == LAST else request in (str(at), event.request_id)
-            ),
-            is_last=request == LAST,
-        )
+        return _in_any_order(partial(_found_by_replay, request, plan, Opened(history, plan.home)))
     if not (numbers := _numbers(history, request) if history.state is not None else []):
         return None
     if plan.sources is None and history.format == LIVE:
@@ -92,11 +132,7 @@ def _explanation(request: str, plan: ReplayPlan, history: History) -> Explanatio
     if plan.sources is None:
         raise InputError(f"`{request}` is in {history.source}, which no policy decided; give one with --policy FILE")
     (meant,) = stored_events(history, numbers[0], numbers[0], lambda _: None)
-    opened = Opened(history, plan.home, numbers[0])
-    same = meant.time, meant.request_id, meant.action
-    return _replayed(
-        plan, opened, lambda _, event, __: (event.time, event.request_id, event.action) == same, is_last=True
-    )
+    return _in_any_order(partial(_at_the_end, meant, plan, Opened(history, plan.home, numbers[0])))
 
 
 def run_explain(request: str, options: ReplayOptions) -> None:

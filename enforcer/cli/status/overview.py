@@ -55,11 +55,10 @@ def _session(found: dict[str, Any]) -> tuple[object, ...]:
 
 
 def _budget(use: Use) -> tuple[object, ...]:
-    used = "too many to count" if use.used is None else f"{use.used:,} of {use.bound:,}"
     named = ", ".join(f"{name.removeprefix('context.')} = {shorten(value, 60)}" for name, value in use.key.items())
     return (
         use.rule,
-        used,
+        f"{use.used:,} of {use.bound:,}",
         f"{use.measure} within {duration_text(use.window_seconds)} {use.comparison} {use.bound}",
         named,
     )
