@@ -136,8 +136,10 @@ class Replayer:
         replay.run(monitor, events)
         return replay
 
-    def _side(self, compiled: Compiled, monitor: Monitor) -> tuple[Side, Replay, Callable[[Event], None]]:
-        side = Side(monitor.program.rules, Explainer(compiled, monitor, changes.STEPS))
+    def _side(
+        self, compiled: Compiled, monitor: Monitor, ordered: bool
+    ) -> tuple[Side, Replay, Callable[[Event], None]]:
+        side = Side(monitor.program.rules, Explainer(compiled, monitor, changes.STEPS, ordered=ordered))
         replay = self._new_replay(side)
         return side, replay, replay.stepper(monitor)
 
@@ -155,10 +157,11 @@ class Replayer:
             printer.changed(event, change)
 
         assert self.compiled
-        new, replay, step = self._side(self.compiled, monitor)
+        new, replay, step = self._side(self.compiled, monitor, ordered)
         old = old_step = None
         if self._against:
-            old, _, old_step = self._side(self._against, self._plan.monitor(self._against, opened.history, ordered))
+            old_monitor = self._plan.monitor(self._against, opened.history, ordered)
+            old, _, old_step = self._side(self._against, old_monitor, ordered)
         comparison, selection = Comparison(opened.history.source, new, old, found), self._plan.selection or None
         for event in events:
             step(event)
