@@ -1,7 +1,9 @@
 """Decisions in this process."""
 
+import gc
 import itertools
 import random
+import time
 import tracemalloc
 
 import cedarpy
@@ -159,6 +161,75 @@ def scans(folder):
         yield Result(
             f"a scan, 10,000 events in the window against 1,000: {name}", *in_turn(3, *costs), "ms", at_most=15
         )
+
+
+_ANSWERED = _post("", "response")
+# In these, no key narrows the window and nothing is found early, so pyDatalog must go through all of it.
+WHOLE_WINDOW = {
+    "a budget with one key": "count_within($, " + _post('input.port: context.input.port, verdict: "allow"') + ") > #",
+    "a formerly that is false": "formerly within $ " + _post('input.path like "*.key"'),
+    "a previous inside a formerly": f"formerly within $ ({_ANSWERED} && previous within $ {_post('input.port: 80')})",
+    "a since from each event, counted": (
+        f"(count for (t: Timepoint). where (!{_post('input.port: 80')} && !{_post('input.port: 81')})"
+        f" since within $ ({_post()} && tp(t))) < 0"
+    ),
+    "every request joined to its response": (
+        f"(count for (id: String). where formerly within $ {_post('requestId: id')}"
+        f" && formerly within $ {_post('requestId: id', 'response')}) < 0"
+    ),
+}
+
+
+def _cpu_ms(work):
+    """A short piece of work escapes other processes more often than a long one does, which would skew wall times."""
+    started = time.process_time()
+    work()
+    return (time.process_time() - started) * 1e3
+
+
+def _decision_costs(program, size, engine="pydatalog", earlier=None):
+    """Measures, in ms, of the first decision on a window of `size` events, and of a later decision and its commits.
+
+    A small window gets more decisions, so that its best round cannot be one that no garbage collection fell in.
+    """
+    events, decisions = traffic(program.schema, size), 5000 // size
+    history, (request, _) = list(itertools.islice(events, earlier or size)), itertools.islice(events, 2)
+
+    def loaded():
+        monitor = Monitor(program, engine)
+        for event in history:
+            monitor.commit(event, "allow" if event.kind == "request" else None)
+        gc.collect()
+        return monitor
+
+    def first():
+        monitor = loaded()
+        return _cpu_ms(lambda: monitor.decide(request))
+
+    def later():
+        batch = list(itertools.islice(events, 2 * decisions))
+        return _cpu_ms(lambda: observe(running, batch)) / decisions
+
+    running = loaded()
+    return first, later
+
+
+def pydatalog(folder):
+    for name, formula in (FORMULAS | SCANS | WHOLE_WINDOW).items():
+        large, small = (_decision_costs(_windowed(formula, size), size) for size in (1000, 100))
+        for which, *costs in zip(("first", "later"), large, small, strict=True):
+            work = f"pyDatalog, {which} decision, 1,000 against 100: {name}"
+            yield Result(work, *in_turn(4, *costs), "ms", at_most=15)
+    budget = _windowed(WHOLE_WINDOW["a budget with one key"], 1000)
+    both = (_decision_costs(budget, 1000, engine)[1] for engine in ("pydatalog", "incremental"))
+    yield Result("pyDatalog against the default evaluator, a budget with 1,000 events", *in_turn(5, *both), "ms")
+    # The other rule makes it keep the events that have left the count's window.
+    counted = FORMULAS["count"].replace("$", f"{WINDOW}s").replace("#", "50")
+    taint = "formerly within 30d " + pattern("fs:read", "response")
+    program = checked("".join(rule("forbid", "http:request", f"temporal {{ {one} }}") for one in (counted, taint)))
+    costs = (_decision_costs(program, 100, earlier=earlier)[1] for earlier in (10_000, 100))
+    work = "pyDatalog, a count of the last 100 events, after 10,000 against after 100"
+    yield Result(work, *in_turn(5, *costs), "ms", at_most=1.5)
 
 
 def silent_keys(folder):
