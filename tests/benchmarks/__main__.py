@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.benchmarks import (
     analysis,
+    budgets,
     decisions,
     framing,
     parsing,
@@ -30,6 +31,7 @@ BENCHMARKS = {
         *(framing.frame_growth, parsing.parsing),
         *(analysis.cookbook, analysis.imports, analysis.jobs),
         *(decisions.stateless, decisions.many_rules, decisions.flat, decisions.scans, decisions.silent_keys),
+        *(decisions.pydatalog, budgets.large_windows),
         soak.soak,
     )
 }
