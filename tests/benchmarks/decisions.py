@@ -215,12 +215,11 @@ def _decision_costs(program, size, engine="pydatalog", earlier=None):
 
 
 def pydatalog(folder):
-    """Linear work is 10 times as much, and quadratic 100. Full garbage collections can double a long decision."""
     for name, formula in (FORMULAS | SCANS | WHOLE_WINDOW).items():
         large, small = (_decision_costs(_windowed(formula, size), size) for size in (1000, 100))
         for which, *costs in zip(("first", "later"), large, small, strict=True):
             work = f"pyDatalog, {which} decision, 1,000 against 100: {name}"
-            yield Result(work, *in_turn(4, *costs), "ms", at_most=25)
+            yield Result(work, *in_turn(4, *costs), "ms", at_most=15)
     budget = _windowed(WHOLE_WINDOW["a budget with one key"], 1000)
     both = (_decision_costs(budget, 1000, engine)[1] for engine in ("pydatalog", "incremental"))
     yield Result("pyDatalog against the default evaluator, a budget with 1,000 events", *in_turn(5, *both), "ms")
