@@ -160,8 +160,7 @@ def failure(state: Path, doing: str, error: "duckdb.Error") -> StateError:
 
 def head(connection: Connection, name: str = "stored") -> tuple[int, int, bytes]:
     """The sequence number, time and hash of the attached log's last row."""
-    (last,) = connection.execute(f"SELECT coalesce(max(seq), 0) FROM {name}.log").fetchall()[0]
-    found = connection.execute(f"SELECT seq, time_ns, hash FROM {name}.log WHERE seq = {last:d}").fetchall()
+    found = connection.execute(f"SELECT seq, time_ns, hash FROM {name}.log ORDER BY seq DESC LIMIT 1").fetchall()
     return found[0] if found else (0, 0, GENESIS)
 
 

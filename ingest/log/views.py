@@ -18,8 +18,11 @@ def _typed(name: str, type_: str = "BIGINT", column: str = "input") -> str:
 
 
 def _logs_where(test: str) -> str:
-    """DuckDB leaves out a join whose columns are not used, but not if it has a `WHERE` beneath it."""
-    return f"logs SEMI JOIN (VALUES (true)) AS constant(yes) ON ({test}) = yes"
+    """DuckDB leaves out a join whose columns are not used, but not if it sees a `WHERE` beneath it.
+
+    It does not look past this other join, which changes nothing. The scan still does the test.
+    """
+    return f"(FROM logs WHERE {test}) SEMI JOIN (VALUES (true)) ON true"
 
 
 def _requests(actions: str, columns: str, outcome: str, only: str = "true", rows: str = "logs") -> str:
