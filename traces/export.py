@@ -9,8 +9,8 @@ import msgspec
 
 from compiler.cedar_schema import actions_text
 from ingest.event import SECOND, Event
-from ingest.log import union
-from ingest.log.reader import PAGE, rows
+from ingest.log import row_groups, streams, union
+from ingest.log.reader import last_seq
 from ingest.log.row import Row
 from ingest.plain import to_plain
 from ingest.text import quote
@@ -21,18 +21,20 @@ from traces import otlp
 from traces.histories import History, Opened, stored_events
 
 _encode = msgspec.json.Encoder().encode
-_ROWS_IN_A_REQUEST = 200
+_ROWS_IN_A_REQUEST, _BYTES_IN_A_REQUEST = 200, 2 << 20
 
 
 def to_parquet(places: Sequence[Path], where: str, parameters: list[Any], out: IO[bytes]) -> None:
     """Every stored column, so that the file can be queried, replayed and verified as the log can."""
     import pyarrow.parquet
 
-    with union.opened(places) as connection:
-        batches: Any = connection.sql(f"FROM logs WHERE {where}", params=parameters).to_arrow_reader(PAGE)
-        with batches, pyarrow.parquet.ParquetWriter(out, batches.schema, compression="zstd") as writer:
-            for batch in batches:
-                writer.write_batch(batch)
+    with union.opened(places, threads=1) as connection:
+        schema = connection.sql("FROM logs LIMIT 0").to_arrow_table().schema
+        count = streams.rows_in_a_record_batch(connection, "logs")
+        found = streams.record_batches(connection, f"FROM logs WHERE {where}", parameters, count)
+        with pyarrow.parquet.ParquetWriter(out, schema, compression="zstd") as writer:
+            for batch in row_groups.regrouped(found):
+                writer.write_table(batch.rows)
 
 
 def _value(value: Value) -> str:
@@ -109,9 +111,21 @@ def as_lines(history: History, format_: str, is_chosen: Callable[[Event], bool])
     yield from map(_json_line, events)
 
 
+def _in_requests(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    batch, size = list[Row](), 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.input or "") + len(row.output or "") + len(row.extra or "")
+        if len(batch) == _ROWS_IN_A_REQUEST or size >= _BYTES_IN_A_REQUEST:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def as_box_records(history: History, where: str, parameters: list[Any]) -> Iterator[bytes]:
-    with history.log() as connection:
-        query = f"SELECT {', '.join(Row.__struct_fields__)} FROM log WHERE {where} ORDER BY seq"
-        found = itertools.starmap(Row, rows(connection, query, parameters))
-        while batch := [*itertools.islice(found, _ROWS_IN_A_REQUEST)]:
+    with history.log(is_streamed=True) as connection:
+        columns = ", ".join(Row.__struct_fields__)
+        found = streams.in_order(connection, columns, 1, last_seq(connection), where, parameters)
+        for batch in _in_requests(itertools.starmap(Row, found)):
             yield from (_encode(request) + b"\n" for _, request in otlp.requests(batch, Path(history.state or "").name))

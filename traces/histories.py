@@ -35,16 +35,18 @@ class History(Struct, frozen=True):
     """How many rows an import or an export has."""
 
     @contextmanager
-    def log(self) -> Iterator["Connection"]:
-        """A connection on which `log` is its rows."""
+    def log(self, *, is_streamed: bool = False) -> Iterator["Connection"]:
+        """A connection on which `log` is its rows. If they are streamed, more threads would only read further ahead."""
         from ingest.log import imports, reader, union
         from ingest.log.store import literal
 
+        settings: dict[str, Any] = {"threads": 1} if is_streamed else {}
         if (place := Path(self.place)).is_dir():
-            with reader.history(place) if self.source == LIVE else imports.reading(place, self.source) as connection:
+            is_live = self.source == LIVE
+            with reader.history(place, **settings) if is_live else imports.reading(place, self.source) as connection:
                 yield connection
             return
-        with union.opened([place]) as connection:
+        with union.opened([place], **settings) as connection:
             ours = f"state = {literal(self.state or '')} AND source = {literal(self.source)}"
             connection.execute(f"CREATE VIEW log AS FROM logs WHERE {ours}")
             yield connection
@@ -105,15 +107,16 @@ def stored_events(
     history: History, first: int, last: int, form_of: Callable[[str | None], object], subset: RowSubset | None = None
 ) -> Iterator[Event]:
     """Those with these numbers, but for control events. The file is let go between pages."""
-    from ingest.log.reader import EVENT_SELECTION, PAGE, rows
+    from ingest.log.reader import EVENT_SELECTION, PAGE
     from ingest.log.row import CONTROL, to_events
+    from ingest.log.streams import in_order
 
-    ours = f"seq BETWEEN ? AND ? AND action_type <> '{CONTROL}' AND {subset.where if subset else 'true'}"
+    columns = f"{EVENT_SELECTION}, seq" if subset else EVENT_SELECTION
+    ours = f"action_type <> '{CONTROL}' AND {subset.where if subset else 'true'}"
     while first <= last:
         end = min(last, (first - 1) // PAGE * PAGE + PAGE)
-        with history.log() as connection:
-            query = f"SELECT {EVENT_SELECTION}{', seq' if subset else ''} FROM log WHERE {ours} ORDER BY seq"
-            found = rows(connection, query, [first, end])
+        with history.log(is_streamed=True) as connection:
+            found = in_order(connection, columns, first, end, ours)
             yield from to_events(subset.followed(found) if subset else found, form_of)
         first = end + 1
 

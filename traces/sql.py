@@ -14,7 +14,7 @@ from typing import Any
 import duckdb
 
 from ingest.errors import InputError
-from ingest.log import union
+from ingest.log import streams, union
 from ingest.log.store import Connection, literal
 from ingest.log.views import VIEWS, create_views
 
@@ -54,11 +54,12 @@ class Result:
         """Each column's name and whether it holds JSON text, and the rows."""
         cursor = self._connection.execute(self._query)
         columns = [(column[0], str(column[1]) == "JSON") for column in cursor.description or ()]
-        return columns, (row for batch in iter(lambda: cursor.fetchmany(4096), []) for row in batch)
+        return columns, (row for batch in iter(lambda: cursor.fetchmany(streams.ROWS_IN_A_FETCH), []) for row in batch)
 
     def batches(self) -> Any:
-        """An Arrow reader, which must be closed."""
-        return self._connection.sql(self._query).to_arrow_reader(122_880)
+        """An Arrow reader of small batches, which must be closed."""
+        count = streams.rows_in_a_record_batch(self._connection, "logs")
+        return self._connection.sql(self._query).to_arrow_reader(count)
 
 
 @contextmanager

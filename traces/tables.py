@@ -11,10 +11,12 @@ from typing import IO
 import msgspec
 
 from ingest.errors import InputError
+from ingest.log.row_groups import regrouped
 from ingest.text import display_width, printable
 from traces.sql import Result
 
 MAX_TABLE_ROWS = 10_000
+_MAX_TABLE_CHARS = 8 << 20
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _MAX_PADDING = 100  # A longer cell is whole, and does not widen every other row.
@@ -40,7 +42,11 @@ def _table(result: Result, out: IO[bytes]) -> None:
         columns, values = columns[1:], ((line,) for _, plan in values for line in str(plan).split("\n"))
     rows = ([printable(_cell(value)) for value in row] for row in values)
     names = [printable(name) for name, _ in columns]
-    first = [row for _, row in zip(range(MAX_TABLE_ROWS), rows, strict=False)]
+    first, size = list[list[str]](), 0
+    for row in rows:
+        first.append(row)
+        if len(first) == MAX_TABLE_ROWS or (size := size + sum(map(len, row))) >= _MAX_TABLE_CHARS:
+            break
     widths = [min(_MAX_PADDING, max(map(display_width, column))) for column in zip(names, *first, strict=True)]
     for part in ([names, ["-" * width for width in widths]], first, rows):
         for row in part:
@@ -84,8 +90,8 @@ def _parquet(result: Result, out: IO[bytes]) -> None:
 
     try:
         with result.batches() as batches, pyarrow.parquet.ParquetWriter(out, batches.schema) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
+            for batch in regrouped(batches):
+                writer.write_table(batch.rows)
     except pyarrow.ArrowNotImplementedError as error:
         raise InputError(f"Parquet cannot hold this result, so cast the column: {error}") from None
 

@@ -1,21 +1,26 @@
 """`enforcer log`: the latest events of a history that fit some filters, and then each new one."""
 
+import itertools
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
 from ingest.event import HELD, OBSERVED
-from ingest.log.reader import last_seq, rows
+from ingest.log import journal
+from ingest.log.reader import last_seq
 from ingest.log.row import Row
-from ingest.log.state import JOURNAL
+from ingest.log.streams import with_numbers
 from ingest.text import printable, shorten
 from ingest.times import iso_text, time_text
 from traces.histories import History
 
 _POLL_SECONDS = 0.2
+_ROWS_AT_ONCE, _BYTES_AT_ONCE, _BYTES_IN_MEMORY = 10_000, 128 << 20, 8 << 20
 _SHOWN = ("seq", "session", "channel", "request_id", "action", "kind", "target", "verdict", "cause", "rules", "reason")
 
 
@@ -37,32 +42,40 @@ def as_json(row: Row) -> str:
     return msgspec.json.encode({name: value for name, value in line.items() if value is not None}).decode()
 
 
-def _sizes(state: Path) -> object:
-    """Something that changes with each event, and is had without the log's lock."""
-    return sorted((path.name, path.stat().st_size) for path in state.glob(f"{JOURNAL}.*") if path.exists())
+def _spool(rows: Iterator[Row], show: Callable[[Row], str], spool: IO[bytes]) -> int | None:
+    """Writes a line for each. If it stops early, it returns the number of the last row that it wrote."""
+    size = 0
+    for row in rows:
+        size += spool.write(f"{show(row)}\n".encode())
+        if size >= _BYTES_AT_ONCE:
+            return row.seq
+    return None
 
 
-def latest(history: History, where: str, parameters: list[Any], limit: int | None, follow: bool) -> Iterator[list[Row]]:
-    """In batches. The log is let go before each is given out, since whoever reads them may be slow."""
-    columns, after, seen = ", ".join(Row.__struct_fields__), 0, None
+def latest(
+    history: History, where: str, parameters: list[Any], limit: int | None, follow: bool, show: Callable[[Row], str]
+) -> Iterator[bytes]:
+    """Their lines, in pieces. The log is let go before any is given out, since whoever reads them may be slow."""
+    columns, after, seen = ", ".join(Row.__struct_fields__[1:]), 0, None
     if limit is not None:
         with history.log() as connection:
             query = f"SELECT seq FROM log WHERE {where} ORDER BY seq DESC LIMIT 1 OFFSET {limit:d}"
             after = max((seq for (seq,) in connection.execute(query, parameters).fetchall()), default=0)
     while True:
-        try:
-            before, seen = seen, _sizes(Path(history.place))
-        except FileNotFoundError:  # A file has just been drained.
-            continue
+        before, seen = seen, journal.sizes(Path(history.place))
         if before == seen:
             time.sleep(_POLL_SECONDS)
             continue
-        with history.log() as connection:
-            query = f"SELECT {columns} FROM log WHERE seq > {after:d} AND {where} ORDER BY seq LIMIT 10000"
-            batch, last = [Row(*row) for row in rows(connection, query, parameters)], last_seq(connection)
-        yield batch
-        if len(batch) == 10_000:
-            after, seen = batch[-1].seq, None
+        with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as spool:
+            with history.log(is_streamed=True) as connection:
+                query = f"SELECT seq FROM log WHERE seq > {after:d} AND {where} ORDER BY seq LIMIT {_ROWS_AT_ONCE}"
+                numbers = [seq for (seq,) in connection.execute(query, parameters).fetchall()]
+                last, found = last_seq(connection), with_numbers(connection, columns, sorted({*numbers}))
+                stopped = _spool(itertools.starmap(Row, found), show, spool)
+            spool.seek(0)
+            yield from iter(partial(spool.read, 1 << 16), b"")
+        if stopped is not None or len(numbers) == _ROWS_AT_ONCE:
+            after, seen = stopped or numbers[-1], None
         elif follow:
             after = last
             time.sleep(_POLL_SECONDS)

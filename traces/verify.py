@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from ingest.errors import InputError, StateError
 from ingest.log.pruning import Cut, cuts, digest_of
-from ingest.log.reader import PAGE, last_seq, rows
+from ingest.log.reader import PAGE, last_seq
 from ingest.log.row import COLUMNS, CONTROL, GENESIS, chained, pack
-from ingest.log.store import STORED, Connection, with_extracted
+from ingest.log.store import COPIES_AGREE, Connection
+from ingest.log.streams import in_order
 from ingest.times import time_text
 from traces.histories import History
 
@@ -46,11 +47,10 @@ def verify(history: History, head: Head | None, note: Callable[[str], None]) -> 
         last, ((count,),) = last_seq(connection), connection.execute("SELECT count(*) FROM log").fetchall()
         cut = _cut(connection)
     seq, digest, is_met, met = 0, GENESIS, head is None, 0
-    extracted = ", ".join(name for name in STORED if name not in COLUMNS)
+    columns = f"{', '.join(COLUMNS)}, {COPIES_AGREE}"
     for first in range(1, last + 1, PAGE):
-        page = f"(FROM log WHERE seq BETWEEN {first:d} AND {min(last, first + PAGE - 1):d})"
-        with history.log() as connection:
-            for *row, stored in rows(connection, f"SELECT {', '.join(COLUMNS)} FROM {page} ORDER BY seq", []):
+        with history.log(is_streamed=True) as connection:
+            for *row, stored, copies_agree in in_order(connection, columns, first, min(last, first + PAGE - 1)):
                 if cut and row[0] > seq + 1 and row[0] in cut.anchors and row[0] <= cut.first:
                     seq, digest = row[0] - 1, bytes.fromhex(cut.anchors[row[0]])
                     is_met = is_met or (row[0] == cut.first and head in ((seq, digest), (None, digest)))
@@ -60,11 +60,8 @@ def verify(history: History, head: Head | None, note: Callable[[str], None]) -> 
                 if (digest := chained(digest, pack(row))) != stored:
                     raise broken(f"event {seq} does not fit the hash chain")
                 is_met = is_met or (head in ((seq, digest), (None, digest)) and not (cut and seq < cut.first - 1))
-            # The columns that only repeat others are not hashed, and the views show them.
-            ours = f"SELECT seq, {extracted} FROM ({with_extracted(page)})"
-            query = f"SELECT min(seq) FROM (SELECT seq, {extracted} FROM {page} EXCEPT {ours})"
-            if wrong := connection.execute(query).fetchall()[0][0]:
-                raise broken(f"the columns of event {wrong} do not agree with its input")
+                if not copies_agree:  # The columns that only repeat others are not hashed, and the views show them.
+                    raise broken(f"the columns of event {seq} do not agree with its input")
     if count != met:
         raise broken("it has rows that are outside the chain")
     if history.events not in (None, count):

@@ -6,6 +6,7 @@ the next drain starts from whatever the log then holds, so nothing is lost or do
 """
 
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -17,33 +18,63 @@ from pathlib import Path
 from ingest.errors import StateError
 from ingest.log import journal
 
-_BATCH_BYTES = 16 << 20
-_PAUSE_SECONDS = 0.5
+_POLL_SECONDS, _PAUSE_SECONDS = 0.25, 0.5
+_BURST_BYTES = 64 << 10  # If the journal grows by this much between two polls, an agent is busy.
+_MAX_DELAY_SECONDS, _MAX_DELAYED_BYTES = 2, 32 << 20
 _TIMEOUT_SECONDS = 2
 
 
 def drain(state: Path, after: int) -> tuple[int, bool]:
     """Move a batch of the rows past `after`. Returns the log's last sequence number, and whether the batch was full."""
-    entries = journal.snapshot(state, after, _BATCH_BYTES)
-    if not entries:
+    entries = journal.entries(state, after)
+    if (first := next(entries, None)) is None:
         return after, False
     import duckdb
     import pyarrow  # noqa: F401  (Loaded before the file is taken, and not while it is held.)
 
-    from ingest.log import store
+    from ingest.log import row_groups, store
 
     try:
-        with store.connect(threads=1) as connection, store.attached(connection, state, True, _TIMEOUT_SECONDS):
+        with (
+            store.connect(**row_groups.WRITER_SETTINGS) as connection,
+            store.attached(connection, state, True, _TIMEOUT_SECONDS),
+        ):
             connection.execute("PRAGMA disable_checkpoint_on_shutdown")  # After an error, the file is left as it is.
             last, _, digest = store.head(connection)
-            if new := store.continuation(entries, last, digest, state):
-                store.insert(connection, "stored.log", new)
+            new = store.continuation(itertools.chain([first], entries), last, digest, state)
+            if batch := next(row_groups.batches(new), None):
+                row_groups.append(connection, batch)
+                last = batch.last
             connection.execute("CHECKPOINT stored")  # Rows leave the journal only once they are in the file itself.
     except duckdb.Error as error:
         raise store.failure(state, "write", error) from None
-    last = new[-1][0] if new else last
     journal.trim(state, last)
-    return last, sum(len(packed) for _, packed, _ in entries) >= _BATCH_BYTES
+    return last, bool(batch and batch.is_full)
+
+
+def is_due(waited: float, waiting_bytes: int, recent_bytes: int) -> bool:
+    """Whether to move a batch, `waited` seconds after the last. `recent_bytes` have come since the last poll.
+
+    The drain waits for a burst to end, since the agent needs the processor and one large batch costs less than many
+    small ones. It waits only so long, and then runs at the agent's priority, so it cannot be starved.
+    """
+    gives_way = recent_bytes >= _BURST_BYTES and waiting_bytes < _MAX_DELAYED_BYTES
+    return waited >= (_MAX_DELAY_SECONDS if gives_way else _PAUSE_SECONDS)
+
+
+def _growth(before: dict[int, int], now: dict[int, int]) -> int:
+    return sum(size - before.get(first, 0) for first, size in now.items())
+
+
+def _wait_for_rows(state: Path, drained: dict[int, int], finishing: threading.Event) -> None:
+    """`drained` are the journal's sizes when the last batch was begun."""
+    since, sizes = time.monotonic(), drained
+    while not finishing.wait(_POLL_SECONDS):
+        before, sizes = sizes, journal.sizes(state)
+        if sizes.items() <= drained.items():
+            since = time.monotonic()
+        elif is_due(time.monotonic() - since, _growth(drained, sizes), _growth(before, sizes)):
+            return
 
 
 def main(state: Path, last: int) -> None:
@@ -60,20 +91,24 @@ def main(state: Path, last: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
     os.umask(0o077)
     gc.set_threshold(1_000_000)  # A batch is many small objects and no cycles, so collecting during one is wasted.
-    behind, pause = False, _PAUSE_SECONDS
+    if sys.platform == "linux":
+        with suppress(OSError):  # It keeps its share of the processor, but does not preempt anyone when it wakes.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    behind, drained = False, dict[int, int]()
     while True:
-        final, before = finishing.wait(0 if behind else pause), last
-        started = time.monotonic()
+        if not behind:
+            with suppress(StateError):  # `drain` will meet it too.
+                _wait_for_rows(state, drained, finishing)
+        final, before = finishing.is_set(), last
         try:
+            drained = journal.sizes(state)
             last, behind = drain(state, last)
             report = f"{last}" if last != before else ""
         except StateError as error:
-            behind, report = False, "!" + " ".join(str(error).split())
+            behind, drained, report = False, {}, "!" + " ".join(str(error).split())
         if report:
             with suppress(BrokenPipeError):  # `serve` has died, as `watch` is about to find.
                 os.write(1, f"{report}\n".encode(errors="replace"))
-        # Under load, fewer and larger batches cost less.
-        pause = _PAUSE_SECONDS * (2 if time.monotonic() - started > _PAUSE_SECONDS / 4 else 1)
         if final and not behind:
             os._exit(0)
 

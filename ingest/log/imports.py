@@ -13,7 +13,7 @@ from pathlib import Path
 import duckdb
 
 from ingest.errors import StateError
-from ingest.log import store
+from ingest.log import row_groups, store
 from ingest.log.journal import Entry
 from ingest.log.reader import TIMEOUT_SECONDS, turn
 from ingest.log.row import CONTROL, GENESIS, Row, chained, pack
@@ -21,7 +21,6 @@ from ingest.log.state import IMPORTS
 from ingest.log.store import Connection
 from ingest.secrets import KINDS, MASK
 
-_BATCH_BYTES = 4 << 20
 _spare: dict[int, Connection] = {}
 SCHEMA = f"""
     CREATE TEMP TABLE empty {store.TABLE};
@@ -84,16 +83,12 @@ class Import:
         self.source = next(n for n in (name + f"-{at}" * (at > 1) for at in itertools.count(1)) if n not in taken)
         self._events = 0
 
-    def _batches(self, rows: Iterable[Row]) -> Iterator[list[Entry]]:
-        entries, size, digest = list[Entry](), 0, GENESIS
+    def _entries(self, rows: Iterable[Row]) -> Iterator[Entry]:
+        digest = GENESIS
         for row in rows:
             row.seq = self._events = self._events + 1
-            entries.append((row.seq, packed := pack(row), digest := chained(digest, packed)))
-            if (size := size + len(packed)) >= _BATCH_BYTES:
-                yield entries
-                entries, size = [], 0
-        if entries:
-            yield entries
+            digest = chained(digest, packed := pack(row))
+            yield row.seq, packed, digest
 
     def _mark(self, marks: Iterator[bytes] | None) -> bytes | None:
         """Returns the first."""
@@ -125,8 +120,8 @@ class Import:
         """Returns how many events are new, or None if it has none at all. With no `marks`, its rows have their own."""
         run = self._connection.execute
         run("BEGIN")
-        for entries in self._batches(rows):
-            store.insert(self._connection, "stored.log", entries, self.source)
+        for batch in row_groups.batches(self._entries(rows)):
+            row_groups.insert(self._connection, "stored.log", batch, self.source)
         first = self._mark(marks)
         sharing = self._others("source IN (SELECT source FROM stored.marks WHERE mark = ?)", first)
         holder = next((name for name, _ in sharing if self._is_within(self.source, name)), None)

@@ -12,6 +12,7 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ingest.errors import StateError
@@ -165,15 +166,26 @@ def is_cut_off(state: Path, first: int) -> bool:
     return path.stat().st_size > len(_FILE_HEAD) + sum(_ROW_AT + len(packed) for _, packed, _ in _entries(path))
 
 
-def snapshot(state: Path, after: int = 0, room: float = float("inf")) -> list[Entry]:
-    """The entries past `after`, in order, until they fill `room` bytes. This never makes the writer wait."""
-    firsts, found = files(state), []
+def entries(state: Path, after: int = 0) -> Iterator[Entry]:
+    """Those past `after`, in order. One file is in memory at a time, and the writer never waits."""
+    firsts = files(state)
     for first, following in zip(firsts, [*firsts[1:], float("inf")], strict=False):
-        for entry in _entries(_path(state, first)) if following > after + 1 else ():
-            if entry[0] > after:
-                found.append(entry)
-                if (room := room - len(entry[1])) <= 0:
-                    return found
+        if first > after:
+            yield from _entries(_path(state, first))
+        elif following > after + 1:
+            yield from (entry for entry in _entries(_path(state, first)) if entry[0] > after)
+
+
+def snapshot(state: Path, after: int = 0) -> list[Entry]:
+    return [*entries(state, after)]
+
+
+def sizes(state: Path) -> dict[int, int]:
+    """Each file's size, by its first sequence number. It changes with every row."""
+    found = {}
+    for first in files(state):
+        with suppress(OSError):  # It has been drained, or else reading it will say what is wrong.
+            found[first] = _path(state, first).stat().st_size
     return found
 
 

@@ -6,7 +6,8 @@ file is replaced and after, and a row cannot be taken out of its middle in the s
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -14,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from ingest.errors import StateError
-from ingest.log import controls, imports, journal, store
+from ingest.log import controls, imports, journal, row_groups, store, streams
 from ingest.log.reader import TIMEOUT_SECONDS, history, last_seq, turn
 from ingest.log.row import CONTROL, GENESIS
 from ingest.log.state import IMPORTS, LOG, drafting, remove_drafts, sync_file
@@ -78,18 +79,23 @@ def _checkpoint(state: Path, file: str) -> None:
             connection.execute("CHECKPOINT stored")
 
 
-def _replace(connection: Connection, path: Path, schema: str, queries: dict[str, str]) -> None:
-    """The caller has `path` attached, so nobody is writing it."""
+@contextmanager
+def _replacing(path: Path, schema: str) -> Iterator[Path]:
+    """Gives an empty draft to fill, which then takes its place. The caller has `path` attached, so nobody writes it."""
     if store.has_wal(path):
         raise StateError(f"{path} was being written by a process that has died; try again")
     remove_drafts(path)
     with drafting(path) as draft:
         store.create_file(draft, schema)
-        copies = (f"INSERT INTO fresh.{table} {query}" for table, query in queries.items())
-        store.write_draft(connection, draft, "; ".join(copies))
+        yield draft
         sync_file(draft)
         os.replace(draft, path)
     sync_file(path.parent)
+
+
+def _copy(connection: Connection, query: str, table: str, draft: Path) -> None:
+    found = streams.record_batches(connection, query, [], streams.rows_in_a_record_batch(connection, table))
+    row_groups.write(draft, row_groups.regrouped(found), "FROM batch")
 
 
 def _is_unfinished(state: Path) -> bool:
@@ -108,7 +114,8 @@ def carry_out(state: Path, cut: Cut) -> None:
         with history(state, threads=1) as connection:
             last, kept = last_seq(connection), ", ".join(map(str, cut.anchors))
             rows = f"FROM log WHERE seq >= {cut.first:d} OR seq IN ({kept})"
-            _replace(connection, state / LOG, store.SCHEMA, {"log": rows})
+            with _replacing(state / LOG, store.SCHEMA) as draft:
+                _copy(connection, rows, "log", draft)
         journal.trim(state, last)
     except (OSError, duckdb.Error) as error:
         raise StateError(f"cannot prune the log in {state}: {error}") from None
@@ -129,8 +136,10 @@ def prune_imports(state: Path, before: int) -> tuple[int, list[str]]:
             older = dict(connection.execute(f"{query} ORDER BY source", [before]).fetchall())
             if gone := [source for source, is_over in older.items() if is_over]:
                 staying = f"WHERE source NOT IN ({', '.join(map(literal, gone))})"
-                queries = {table: f"FROM stored.{table} {staying}" for table in ("log", "sources", "marks")}
-                _replace(connection, state / IMPORTS, imports.SCHEMA, queries)
+                with _replacing(state / IMPORTS, imports.SCHEMA) as draft:
+                    copies = (f"INSERT INTO fresh.{name} FROM stored.{name} {staying}" for name in ("sources", "marks"))
+                    store.write_draft(connection, draft, "; ".join(copies))
+                    _copy(connection, f"FROM stored.log {staying}", "stored.log", draft)
     except (OSError, duckdb.Error) as error:
         raise StateError(f"cannot prune the imports in {state}: {error}") from None
     return len(gone), [source for source, is_over in older.items() if not is_over]

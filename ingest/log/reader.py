@@ -1,24 +1,27 @@
 """The whole history, for reading: the log together with the journal's tail."""
 
+import itertools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ingest.errors import StateError
 from ingest.event import Event
-from ingest.log import buffers, journal, store
-from ingest.log.row import OWN_COLUMNS, SHARED_COLUMNS, chained, pack, to_events
+from ingest.log import buffers, journal, row_groups, store
+from ingest.log.row import GENESIS, OWN_COLUMNS, SHARED_COLUMNS, Row, chained, pack, to_events
+from ingest.log.row_groups import Batch
 from ingest.log.state import LOG
 from ingest.log.store import Connection
 
 TIMEOUT_SECONDS = 60
 _OWN = ", ".join("coalesce(reason, error) AS why" if name == "reason" else name for name in OWN_COLUMNS)
+EVENT_COLUMNS = ("shared", *("why" if name == "reason" else name for name in OWN_COLUMNS))
 EVENT_SELECTION = f"concat({', chr(10), '.join(SHARED_COLUMNS)}) AS shared, {_OWN}"
 
-PAGE = 122_880  # One of DuckDB's row groups.
-_BATCH = 32_768
+PAGE = 122_880
+"""A long read lets go of the log after this many rows."""
 # Closing any descriptor of a file releases all of a process's locks on it, so its threads take turns.
 _TURN = threading.Lock()
 
@@ -33,6 +36,66 @@ def turn(timeout: float) -> Iterator[None]:
         _TURN.release()
 
 
+def _in_memory(connection: Connection, name: str, batches: Iterable[Batch]) -> None:
+    connection.execute(f"ATTACH ':memory:' AS {name}; CREATE TABLE {name}.log {store.TABLE}")
+    for batch in batches:
+        row_groups.insert(connection, f"{name}.log", batch)
+
+
+def _in_temporary_file(connection: Connection, name: str, batches: Iterable[Batch]) -> None:
+    """The file has no name once it is written, so nothing is left behind."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="enforcer-journal-") as folder:
+        path = Path(folder, "tail.duckdb").absolute()
+        store.write_draft(connection, path, f"CREATE TABLE fresh.log {store.TABLE}")
+        row_groups.write(path, batches, store.with_extracted("batch"), force_compression="uncompressed")
+        connection.execute(f"ATTACH {store.literal(str(path))} AS {name} (READ_ONLY)")
+
+
+def _attach_tail(connection: Connection, state: Path, name: str) -> bool:
+    """Attaches as `<name>_tail` the journal's rows that the log lacks, if there are any."""
+    last, _, digest = store.head(connection, name)
+    newest, tail = max(journal.files(state), default=0), f"{name}_tail"
+
+    def batches() -> Iterator[Batch]:
+        reached = last
+        for batch in row_groups.batches(store.continuation(journal.entries(state), last, digest, state)):
+            reached = batch.last
+            yield batch
+        store.require_next(newest, reached, state)
+
+    rest = batches()
+    if (first := next(rest, None)) is None:
+        return False
+    if not first.is_full:
+        _in_memory(connection, tail, [first, *rest])
+        return True
+    try:  # Someone has held the log, and there is no limit to how much has piled up.
+        _in_temporary_file(connection, tail, itertools.chain([first], rest))
+    except (OSError, duckdb.Error):  # The disk may be full.
+        _in_memory(connection, tail, batches())
+    return True
+
+
+def _with_orphans(connection: Connection, name: str, log: str, orphaned: list[Row]) -> str:
+    if not (new := buffers.unrecorded(orphaned, connection, log)):
+        return log
+    found = connection.execute(f"SELECT hash FROM ({log}) ORDER BY seq DESC LIMIT 1").fetchall()
+    digest, entries = found[0][0] if found else GENESIS, []
+    for row in new:
+        digest = chained(digest, packed := pack(row))
+        entries.append((row.seq, packed, digest))
+    _in_memory(connection, f"{name}_orphans", row_groups.batches(entries))
+    return f"{log} UNION ALL FROM {name}_orphans.log"
+
+
+def _inode(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_ino
+    return None
+
+
 @contextmanager
 def with_tail(
     connection: Connection, state: Path, timeout: float, waiting: Callable[[str], None] | None, name: str
@@ -41,23 +104,18 @@ def with_tail(
     if not (state / LOG).exists() and not journal.files(state):
         raise StateError(f"there is no log in {state}; `enforcer serve` makes one, and --state says where")
     orphaned = buffers.rows_of(buffers.files(state), only_orphans=True)  # First, since a start moves them on.
-    newest, entries = max(journal.files(state), default=0), journal.snapshot(state)
-    with store.attached(connection, state, False, timeout, waiting, LOG, name):
-        last, _, digest = store.head(connection, name)
-        tail = store.continuation(entries, last, digest, state)
-        store.require_next(newest, tail[-1][0] if tail else last, state)
-        if tail or orphaned:
-            connection.execute(f"CREATE TABLE {name}_tail {store.TABLE}")
-        for start in range(0, len(tail), _BATCH):  # It is long if someone has held the log.
-            store.insert(connection, f"{name}_tail", tail[start : start + _BATCH])
-        log = f"FROM {name}.log UNION ALL FROM {name}_tail" if tail or orphaned else f"FROM {name}.log"
-        if orphaned and (new := buffers.unrecorded(orphaned, connection, log)):
-            digest, entries = tail[-1][2] if tail else digest, []
-            for row in new:
-                digest = chained(digest, packed := pack(row))
-                entries.append((row.seq, packed, digest))
-            store.insert(connection, f"{name}_tail", entries)
-        yield log
+    while True:
+        inode = _inode(state / LOG)
+        with store.attached(connection, state, False, timeout, waiting, LOG, name):
+            try:
+                has_tail = _attach_tail(connection, state, name)
+            except StateError:
+                if _inode(state / LOG) == inode:
+                    raise
+                continue  # `prune` has replaced the log, and trimmed the journal to fit the new one.
+            log = f"FROM {name}.log UNION ALL FROM {name}_tail.log" if has_tail else f"FROM {name}.log"
+            yield _with_orphans(connection, name, log, orphaned) if orphaned else log
+            return
 
 
 @contextmanager
@@ -74,6 +132,8 @@ def history(
             with_tail(connection, state, timeout, waiting, "stored") as log,
         ):
             connection.execute(f"CREATE VIEW log AS {log}")
+            with suppress(duckdb.CatalogException):  # A filter would gather 2,048 rows from row groups of large ones.
+                connection.execute("SET enable_caching_operators = false")
             yield connection
     except duckdb.Error as error:
         raise store.failure(state, "read", error) from None
@@ -81,12 +141,6 @@ def history(
 
 def last_seq(connection: Connection) -> int:
     return int(connection.execute("SELECT coalesce(max(seq), 0) FROM log").fetchall()[0][0])
-
-
-def rows(connection: Connection, query: str, parameters: list[Any]) -> Iterator[tuple[Any, ...]]:
-    connection.execute(query, parameters)
-    while batch := connection.fetchmany(4096):
-        yield from batch
 
 
 def request_and_outcome(state: Path, seq: int, request_id: str, timeout: float) -> tuple[Event | None, str, bool]:

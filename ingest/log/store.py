@@ -1,4 +1,4 @@
-"""`events.duckdb`: making it, attaching it, and appending to it.
+"""`events.duckdb`: making it, and attaching it.
 
 DuckDB's file lock admits one writer or any number of readers, and fails at once for anyone else. So everyone here holds
 the file briefly, and retries.
@@ -7,12 +7,10 @@ the file briefly, and retries.
 import errno
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
-
-import msgspec
 
 from ingest.errors import StateError
 from ingest.log.journal import Entry
@@ -35,12 +33,18 @@ VERSION_TABLE = f"CREATE TABLE format AS SELECT {FORMAT} AS version"
 SCHEMA = f"CREATE TABLE log {TABLE}; {VERSION_TABLE}; {OF_ONE_LOG} {CREATE_VIEWS}"
 
 
+_BUILT_IN_INPUT = f"CASE WHEN cause IS NOT NULL AND action_type = '{ACTION_TYPE}' THEN input END"
+_PARTS = f"json_transform({_BUILT_IN_INPUT}, '{json_text(_EXTRACTED)}')"
+_ADMITTED = """coalesce(contains(extra::VARCHAR, '"admitted":') AND (extra ->> '$.admitted') = 'true', false)"""
+_AGREEMENTS = [f"{name} IS NOT DISTINCT FROM ({_PARTS}).{name}" for name in _EXTRACTED]
+COPIES_AGREE = f"list_bool_and([{', '.join(_AGREEMENTS)}, admitted IS NOT DISTINCT FROM {_ADMITTED}])"
+"""Whether a stored row's last columns are what they repeat."""
+
+
 def with_extracted(relation: str) -> str:
     """A query for the `STORED` columns, given the others."""
-    wanted = f"CASE WHEN cause IS NOT NULL AND action_type = '{ACTION_TYPE}' THEN input END"
-    parts = f"json_transform({wanted}, '{json_text(_EXTRACTED)}') AS parts"
-    admitted = """coalesce(contains(extra::VARCHAR, '"admitted":') AND (extra ->> '$.admitted') = 'true', false)"""
-    return f"SELECT {', '.join(COLUMNS)}, parts.*, {admitted} AS admitted FROM (SELECT *, {parts} FROM {relation})"
+    parted = f"SELECT *, {_PARTS} AS parts FROM {relation}"
+    return f"SELECT {', '.join(COLUMNS)}, parts.*, {_ADMITTED} AS admitted FROM ({parted})"
 
 
 _RETRY_SECONDS = 0.01
@@ -61,7 +65,8 @@ def connect(**settings: Any) -> Connection:
         "temp_directory": "",
     }
     connection = duckdb.connect(config=offline | settings)
-    connection.execute("SET enable_progress_bar = false")  # It would go to standard output.
+    # The bar would go to standard output.
+    connection.execute("SET enable_progress_bar = false; SET streaming_buffer_size = '1MiB'")
     return connection
 
 
@@ -169,37 +174,19 @@ def require_next(seq: int, last: int, state: Path) -> None:
         raise damaged(state, f"events {last + 1} to {seq - 1} are in neither {LOG} nor the journal")
 
 
-def continuation(entries: Sequence[Entry], last: int, previous: bytes, state: Path) -> list[Entry]:
+def continuation(entries: Iterable[Entry], last: int, previous: bytes, state: Path) -> Iterator[Entry]:
     """The entries after the log's `last` row, which must continue its hash chain."""
-    new = []
     for entry in entries:
         seq, packed, digest = entry
-        require_next(seq, last, state)
-        if seq > last:
+        if is_new := seq > last:
+            require_next(seq, last, state)
             last, previous = seq, chained(previous, packed)
-            new.append(entry)
         if seq == last and digest != previous:
             raise damaged(state, f"event {seq} of the journal does not fit the hash chain")
-    return new
+        if is_new:
+            yield entry
 
 
 def with_batch(connection: Connection, statement: str, batch: object) -> None:
     """DuckDB finds the Arrow table by this parameter's name. One that is registered is kept until the commit."""
     connection.execute(statement)
-
-
-def insert(connection: Connection, table: str, entries: Sequence[Entry], source: str | None = None) -> None:
-    import pyarrow as pa
-
-    types = {"BIGINT": pa.int64(), "VARCHAR[]": pa.list_(pa.string()), "BLOB": pa.binary()}
-    rows = map(msgspec.msgpack.Decoder().decode, (packed for _, packed, _ in entries))
-    columns = [*zip(*rows, strict=True), [digest for _, _, digest in entries]]
-    arrays = [
-        pa.array(column, types.get(type_, pa.string())) for column, type_ in zip(columns, COLUMNS.values(), strict=True)
-    ]
-    first = "" if source is None else f"{literal(source)}, "
-    with_batch(
-        connection,
-        f"INSERT INTO {table} SELECT {first}* FROM ({with_extracted('batch')})",
-        pa.table(arrays, names=list(COLUMNS)),
-    )

@@ -8,6 +8,7 @@ from typing import get_args
 from enforcer.cli.history import Selection
 from ingest.errors import InputError, did_you_mean
 from ingest.event import CAUSES, Channel
+from ingest.log.row import Row
 from traces import tail
 from traces.histories import History
 
@@ -33,12 +34,15 @@ def condition(selection: Selection, filters: dict[str, tuple[str, ...]]) -> tupl
     return where, parameters
 
 
+def _as_ascii_json(row: Row) -> str:
+    """So that no text of an agent's can steer a terminal."""
+    return json.dumps(json.loads(tail.as_json(row)))
+
+
 def print_events(
     history: History, where: str, parameters: list[object], limit: int | None, *, follow: bool, as_json: bool
 ) -> None:
-    for batch in tail.latest(history, where, parameters, limit, follow):
-        lines = [*map(tail.as_json if as_json else tail.as_text, batch)]
-        if as_json and sys.stdout.isatty():  # Only ASCII, so that no text of an agent's can steer the terminal.
-            lines = [json.dumps(json.loads(line)) for line in lines]
-        sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+    show = tail.as_text if not as_json else _as_ascii_json if sys.stdout.isatty() else tail.as_json
+    for piece in tail.latest(history, where, parameters, limit, follow, show):
+        sys.stdout.buffer.write(piece)
         sys.stdout.flush()

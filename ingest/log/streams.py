@@ -1,0 +1,105 @@
+"""Reads any number of the log's rows, of any size, in bounded memory.
+
+Three things would grow otherwise. A sort holds all its rows, so they are read in the order in which they are stored.
+DuckDB caches each block that it reads, so it is given a limit. And a fetch holds all its rows, so it takes few.
+What is left is the part of a row group that DuckDB decompresses at once, which `row_groups` bounds.
+"""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from ingest.log.store import Connection
+
+ROWS_IN_A_FETCH = 16
+LONG_COLUMNS = ("input", "output", "extra", "target", "reason")
+"""The others are short."""
+
+_MAX_ARROW_ROWS, _MAX_ARROW_BYTES = 4096, 4 << 20
+_FIRST_LIMIT_BYTES = 24 << 20
+_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+Part = TypeVar("Part", bound=Sequence[Any])
+
+
+def _limited(connection: Connection, query: str, run: Callable[[str], Iterator[Part]]) -> Iterator[Part]:
+    """The result in parts. A query that needs more memory than the limit gets more, and goes on from where it was."""
+    limit, given = _FIRST_LIMIT_BYTES, 0
+    try:
+        while True:
+            try:
+                connection.execute(f"SET memory_limit = '{limit:d}B'")
+                for part in run(f"FROM ({query}) OFFSET {given:d}" if given else query):
+                    given += len(part)
+                    yield part
+                return
+            except Exception as error:
+                if "Out of Memory Error" not in str(error) or limit > _MEMORY_BYTES:  # Arrow passes on only the text.
+                    raise
+                limit *= 4
+    finally:
+        # A caller that has stopped early may have closed the connection, or be reading another result from it.
+        with suppress(Exception), connection.cursor() as cursor:
+            cursor.execute("RESET memory_limit")
+
+
+def rows(connection: Connection, query: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[Any, ...]]:
+    """The query must give its rows in the same order each time."""
+
+    def run(text: str) -> Iterator[list[tuple[Any, ...]]]:
+        return iter(partial(connection.execute(text, parameters).fetchmany, ROWS_IN_A_FETCH), [])
+
+    return itertools.chain.from_iterable(_limited(connection, query, run))
+
+
+def in_order(
+    connection: Connection, columns: str, first: int, last: int, where: str = "true", parameters: Sequence[Any] = ()
+) -> Iterator[tuple[Any, ...]]:
+    """The rows of `log` with these numbers that pass the test. Only a log that someone has edited needs sorting."""
+    span = f"FROM log WHERE seq BETWEEN {first:d} AND {last:d}"
+    steps_back = f"FROM (SELECT seq - lag(seq) OVER () AS step {span}) WHERE step < 0 LIMIT 1"
+    order = "ORDER BY seq" if connection.execute(steps_back).fetchall() else ""
+    return rows(connection, f"SELECT {columns} {span} AND ({where}) {order}", parameters)
+
+
+def with_numbers(connection: Connection, columns: str, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    """The rows of `log` with these rising numbers, each once. Each starts with its number, and then has `columns`."""
+    if not numbers:
+        return
+    first, last = numbers[0], numbers[-1]
+    bits = bytearray((last - first) // 8 + 1)
+    for number in numbers:
+        bits[(number - first) // 8] |= 0x80 >> (number - first) % 8
+    is_wanted = f"get_bit($1::BIT, (least(greatest(seq, {first:d}), {last:d}) - {first:d})::INTEGER) = 1"
+    query = f"SELECT seq, {columns} FROM log WHERE seq BETWEEN $2 AND {last:d} AND {is_wanted}"
+    given = 0
+    for order in ("", "ORDER BY seq"):  # The second is for a log that someone has edited.
+        for row in rows(connection, f"{query} {order}", [bytes(bits), numbers[given]]):
+            if row[0] == numbers[given]:
+                yield row
+                if (given := given + 1) == len(numbers):
+                    return
+            elif not order:
+                break
+
+
+def rows_in_a_record_batch(connection: Connection, relation: str) -> int:
+    """Arrow batches have a fixed number of rows, and each costs time. So it follows from the longest text stored."""
+    lengths = ", ".join(f"stats({name}).max_string_length::BIGINT" for name in LONG_COLUMNS)
+    found = connection.execute(f"SELECT {lengths} FROM {relation} LIMIT 1").fetchall()
+    if not found or None in found[0]:
+        return ROWS_IN_A_FETCH
+    return int(min(_MAX_ARROW_ROWS, max(ROWS_IN_A_FETCH, _MAX_ARROW_BYTES // (1 + max(found[0])))))
+
+
+def record_batches(connection: Connection, query: str, parameters: Sequence[Any], count: int) -> Iterator[Any]:
+    """As `rows`, in Arrow batches of `count` rows."""
+
+    def run(text: str) -> Iterator[Any]:
+        with connection.sql(text, params=parameters).to_arrow_reader(count) as reader:
+            yield from reader
+
+    return _limited(connection, query, run)
