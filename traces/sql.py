@@ -54,7 +54,7 @@ class Result:
         """Each column's name and whether it holds JSON text, and the rows."""
         cursor = self._connection.execute(self._query)
         columns = [(column[0], str(column[1]) == "JSON") for column in cursor.description or ()]
-        return columns, (row for batch in iter(lambda: cursor.fetchmany(streams.ROWS_IN_A_FETCH), []) for row in batch)
+        return columns, streams.fetched(cursor)
 
     def batches(self) -> Any:
         """An Arrow reader of small batches, which must be closed."""

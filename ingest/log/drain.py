@@ -12,16 +12,37 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ingest.errors import StateError
 from ingest.log import journal
+
+if TYPE_CHECKING:  # DuckDB is loaded with the first batch.
+    from ingest.log.store import Connection
 
 _POLL_SECONDS, _PAUSE_SECONDS = 0.25, 0.5
 _BURST_BYTES = 64 << 10  # If the journal grows by this much between two polls, an agent is busy.
 _MAX_DELAY_SECONDS, _MAX_DELAYED_BYTES = 2, 32 << 20
 _TIMEOUT_SECONDS = 2
+_spare: dict[int, "Connection"] = {}
+
+
+@contextmanager
+def _connection() -> Iterator["Connection"]:
+    """Unless there is an error, it is kept for the next batch, since making one costs as much as a thousand rows."""
+    from ingest.log import row_groups, store
+
+    with ExitStack() as on_error:
+        connection = on_error.enter_context(
+            _spare.pop(os.getpid(), None) or store.connect(**row_groups.WRITER_SETTINGS)
+        )
+        connection.execute("PRAGMA disable_checkpoint_on_shutdown")  # After an error, the file is left as it is.
+        yield connection
+        on_error.pop_all()
+    _spare[os.getpid()] = connection
 
 
 def drain(state: Path, after: int) -> tuple[int, bool]:
@@ -35,11 +56,7 @@ def drain(state: Path, after: int) -> tuple[int, bool]:
     from ingest.log import row_groups, store
 
     try:
-        with (
-            store.connect(**row_groups.WRITER_SETTINGS) as connection,
-            store.attached(connection, state, True, _TIMEOUT_SECONDS),
-        ):
-            connection.execute("PRAGMA disable_checkpoint_on_shutdown")  # After an error, the file is left as it is.
+        with _connection() as connection, store.attached(connection, state, True, _TIMEOUT_SECONDS):
             last, _, digest = store.head(connection)
             new = store.continuation(itertools.chain([first], entries), last, digest, state)
             if batch := next(row_groups.batches(new), None):

@@ -28,6 +28,7 @@ _SECTOR = 512
 # A record is its sequence number, its row's length and checksum, its hash, a checksum of those, and its row.
 _HEAD, _CHECKSUM = struct.Struct("<QII32s"), struct.Struct("<I")
 _ROW_AT = _HEAD.size + _CHECKSUM.size
+_CHECKSUM_OF_CHECKED = zlib.crc32(_CHECKSUM.pack(0))  # Any bytes have this one, once their own is added to them.
 
 
 def _path(state: Path, first: int) -> Path:
@@ -148,15 +149,16 @@ def _entries(path: Path) -> Iterator[Entry]:
         if data.startswith(_MAGIC) and version.isdigit():
             require_format(int(version), path)
         raise damaged(path, "it does not start as a journal does")
-    while (end := at + _ROW_AT) <= len(data):
-        seq, length, checksum, digest = _HEAD.unpack_from(data, at)
-        if (zlib.crc32(data[at : at + _HEAD.size]),) == _CHECKSUM.unpack_from(data, at + _HEAD.size):
+    size, unpack, crc32 = len(data), _HEAD.unpack_from, zlib.crc32
+    while (end := at + _ROW_AT) <= size:
+        if crc32(data[at:end]) == _CHECKSUM_OF_CHECKED:
+            seq, length, checksum, digest = unpack(data, at)
             packed, end = data[end : end + length], end + length
-            if len(packed) == length and zlib.crc32(packed) == checksum:
+            if end <= size and crc32(packed) == checksum:
                 yield seq, packed, digest
                 at = end
                 continue
-        if end <= min(written, len(data)) and data[at:].strip(b"\0"):
+        if end <= min(written, size) and data[at:].strip(b"\0"):
             raise damaged(path, f"the record at byte {at} fails its checksum")
         return
 

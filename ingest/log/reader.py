@@ -17,7 +17,6 @@ from ingest.log.store import Connection
 
 TIMEOUT_SECONDS = 60
 _OWN = ", ".join("coalesce(reason, error) AS why" if name == "reason" else name for name in OWN_COLUMNS)
-EVENT_COLUMNS = ("shared", *("why" if name == "reason" else name for name in OWN_COLUMNS))
 EVENT_SELECTION = f"concat({', chr(10), '.join(SHARED_COLUMNS)}) AS shared, {_OWN}"
 
 PAGE = 122_880

@@ -1,23 +1,21 @@
 """Reads from the log just the events that some `Need`s describe, so that a rebuild costs what the windows hold."""
 
+import itertools
 import re
+from array import array
 from collections.abc import Iterator
 from typing import Any
 
 from ingest.event import POLICY_CAUSES, SECOND, Event
 from ingest.log.need import Need
-from ingest.log.reader import EVENT_COLUMNS, EVENT_SELECTION
+from ingest.log.reader import EVENT_SELECTION
 from ingest.log.row import CONTROL, COPIES, json_text, to_events
-from ingest.log.row_groups import LARGE_ROW_BYTES
 from ingest.log.store import Connection
 from ingest.log.streams import rows, with_numbers
 from ingest.values import Entity, Path
 
 _MAX_SCANS = 24
 _SEEN_BY_RULES = f"action_type <> '{CONTROL}' AND (cause IS NULL OR cause IN {POLICY_CAUSES})"
-_LONG = ("input", "output", "extra", "why")
-_IS_SMALL = " + ".join(f"coalesce(strlen({name}::VARCHAR), 0)" for name in _LONG) + f" <= {LARGE_ROW_BYTES}"
-_IF_SMALL = ", ".join(f"if(is_small, {name}, NULL) AS {name}" if name in _LONG else name for name in EVENT_COLUMNS)
 
 
 class _Query:
@@ -37,7 +35,6 @@ class _Query:
         return f"contains({path[0]}::VARCHAR, {self._bind(json_text(text)[1:-1])})"
 
     def scan(self, need: Need, now: int, first: int, last: int) -> str:
-        """A query for each event that it needs: whether it is small, its number, and the whole of a small one."""
         cutoff = max(0, (now // SECOND - need.seconds) * SECOND)
         tests = [f"time_ns >= {cutoff:d} AND seq BETWEEN {first:d} AND {last:d}", _SEEN_BY_RULES]
         if need.action:
@@ -54,21 +51,15 @@ class _Query:
                 like = self._bind("%".join(re.sub(r"[%_!]", r"!\g<0>", piece) for piece in pieces))
                 exact = f"{self._json('json_extract_string', path)} LIKE {like} ESCAPE '!'"
                 tests.append(f"CASE WHEN {self._mentions(path, max(pieces, key=len))} THEN {exact} END")
-        found = (
-            f"SELECT seq, {EVENT_SELECTION}, layout, verdict, principal, resource FROM log WHERE {' AND '.join(tests)}"
-        )
-        selected, source = f"is_small, seq, {_IF_SMALL}", f"SELECT *, {_IS_SMALL} AS is_small FROM ({found})"
+        source = f"seq FROM log WHERE {' AND '.join(tests)}"
         if need.latest_by is None:
-            return f"(SELECT {selected} FROM ({source}))"
+            return f"(SELECT {source})"
         # The tests above do not see types. Rows that agree on these too are all matched by the clause, or none is.
         tested = [*(path for path, _ in patterns), *need.present]
         keys = ["layout", "verdict", *(self._json("json_type", path) for path in tested if _in_column(path))]
         for path in [*need.latest_by, *(path for path in tested if not _in_column(path))]:
             keys += [self._json("json_extract", path), *filter(None, [COPIES.get(path[0])])]
-        keyed = f"SELECT {selected}, {', '.join(f'{key} AS key{at}' for at, key in enumerate(keys))} FROM ({source})"
-        names = ", ".join(f"key{at}" for at in range(len(keys)))
-        is_latest = f"row_number() OVER (PARTITION BY {names} ORDER BY seq DESC) = 1"
-        return f"(SELECT * EXCLUDE ({names}) FROM ({keyed}) QUALIFY {is_latest})"
+        return f"(SELECT {source} QUALIFY row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY seq DESC) = 1)"
 
 
 def _in_column(path: Path) -> bool:
@@ -94,17 +85,7 @@ def needed_events(
     scans = [
         query.scan(need, now, first, last) for need in (_coarser(needs) if coarse or len(needs) > _MAX_SCANS else needs)
     ]
-    found = rows(connection, f"FROM ({' UNION ALL '.join(scans)}) ORDER BY is_small, seq", query.parameters)
-    return to_events(_whole(connection, found))
-
-
-def _whole(connection: Connection, found: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
-    """Each row once. Large ones come first, and were not sorted whole, so if there is any then all are read again."""
-    last = 0
-    for row in found:
-        if not row[0]:
-            numbers = sorted({row[1], *(other[1] for other in found)})
-            yield from (whole[1:] for whole in with_numbers(connection, EVENT_SELECTION, numbers))
-        elif row[1] != last:
-            last = row[1]
-            yield row[2:]
+    # To sort whole rows would be to hold them all, so they are chosen first and then read.
+    found = rows(connection, f"FROM ({' UNION ALL '.join(scans)}) ORDER BY seq", query.parameters)
+    numbers = array("q", (seq for (seq,), _ in itertools.groupby(found)))
+    return to_events(row[1:] for row in with_numbers(connection, EVENT_SELECTION, numbers))

@@ -179,7 +179,8 @@ def continuation(entries: Iterable[Entry], last: int, previous: bytes, state: Pa
     for entry in entries:
         seq, packed, digest = entry
         if is_new := seq > last:
-            require_next(seq, last, state)
+            if seq != last + 1:
+                require_next(seq, last, state)
             last, previous = seq, chained(previous, packed)
         if seq == last and digest != previous:
             raise damaged(state, f"event {seq} of the journal does not fit the hash chain")

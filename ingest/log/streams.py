@@ -6,7 +6,6 @@ What is left is the part of a row group that DuckDB decompresses at once, which 
 """
 
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,45 +13,52 @@ from typing import Any, TypeVar
 
 from ingest.log.store import Connection
 
-ROWS_IN_A_FETCH = 16
-LONG_COLUMNS = ("input", "output", "extra", "target", "reason")
-"""The others are short."""
-
+_ROWS_IN_A_FETCH = 16
+_LONG_COLUMNS = ("input", "output", "extra", "target", "reason", "error")
 _MAX_ARROW_ROWS, _MAX_ARROW_BYTES = 4096, 4 << 20
-_FIRST_LIMIT_BYTES = 24 << 20
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_LIMITS = ("16MiB", "48MiB", "144MiB", "432MiB", "80%")
+"""The last is DuckDB's default."""
+_LIMITS_OF_A_SORT = (*_LIMITS[:2], _LIMITS[-1])  # A sort that fails must begin again, so it has fewer tries.
 
 Part = TypeVar("Part", bound=Sequence[Any])
 
 
-def _limited(connection: Connection, query: str, run: Callable[[str], Iterator[Part]]) -> Iterator[Part]:
-    """The result in parts. A query that needs more memory than the limit gets more, and goes on from where it was."""
-    limit, given = _FIRST_LIMIT_BYTES, 0
+def _limited(
+    connection: Connection, query: str, run: Callable[[str], Iterator[Part]], limits: Sequence[str] = _LIMITS
+) -> Iterator[Part]:
+    """The result in parts. A query that needs more memory than a limit gets the next, and goes on from where it was."""
+    given = 0
     try:
-        while True:
+        for limit in limits:
             try:
-                connection.execute(f"SET memory_limit = '{limit:d}B'")
+                connection.execute(f"SET memory_limit = '{limit}'")
                 for part in run(f"FROM ({query}) OFFSET {given:d}" if given else query):
                     given += len(part)
                     yield part
                 return
             except Exception as error:
-                if "Out of Memory Error" not in str(error) or limit > _MEMORY_BYTES:  # Arrow passes on only the text.
+                if "Out of Memory Error" not in str(error) or limit == limits[-1]:  # Arrow passes on only the text.
                     raise
-                limit *= 4
     finally:
         # A caller that has stopped early may have closed the connection, or be reading another result from it.
         with suppress(Exception), connection.cursor() as cursor:
             cursor.execute("RESET memory_limit")
 
 
-def rows(connection: Connection, query: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[Any, ...]]:
+def fetched(connection: Connection) -> Iterator[tuple[Any, ...]]:
+    """The rows of the query that it has just been given, with no limit on DuckDB's own memory."""
+    return itertools.chain.from_iterable(iter(partial(connection.fetchmany, _ROWS_IN_A_FETCH), []))
+
+
+def rows(
+    connection: Connection, query: str, parameters: Sequence[Any] = (), *, sorts: bool = True
+) -> Iterator[tuple[Any, ...]]:
     """The query must give its rows in the same order each time."""
 
     def run(text: str) -> Iterator[list[tuple[Any, ...]]]:
-        return iter(partial(connection.execute(text, parameters).fetchmany, ROWS_IN_A_FETCH), [])
+        return iter(partial(connection.execute(text, parameters).fetchmany, _ROWS_IN_A_FETCH), [])
 
-    return itertools.chain.from_iterable(_limited(connection, query, run))
+    return itertools.chain.from_iterable(_limited(connection, query, run, _LIMITS_OF_A_SORT if sorts else _LIMITS))
 
 
 def in_order(
@@ -62,7 +68,7 @@ def in_order(
     span = f"FROM log WHERE seq BETWEEN {first:d} AND {last:d}"
     steps_back = f"FROM (SELECT seq - lag(seq) OVER () AS step {span}) WHERE step < 0 LIMIT 1"
     order = "ORDER BY seq" if connection.execute(steps_back).fetchall() else ""
-    return rows(connection, f"SELECT {columns} {span} AND ({where}) {order}", parameters)
+    return rows(connection, f"SELECT {columns} {span} AND ({where}) {order}", parameters, sorts=bool(order))
 
 
 def with_numbers(connection: Connection, columns: str, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
@@ -77,7 +83,7 @@ def with_numbers(connection: Connection, columns: str, numbers: Sequence[int]) -
     query = f"SELECT seq, {columns} FROM log WHERE seq BETWEEN $2 AND {last:d} AND {is_wanted}"
     given = 0
     for order in ("", "ORDER BY seq"):  # The second is for a log that someone has edited.
-        for row in rows(connection, f"{query} {order}", [bytes(bits), numbers[given]]):
+        for row in rows(connection, f"{query} {order}", [bytes(bits), numbers[given]], sorts=bool(order)):
             if row[0] == numbers[given]:
                 yield row
                 if (given := given + 1) == len(numbers):
@@ -88,11 +94,11 @@ def with_numbers(connection: Connection, columns: str, numbers: Sequence[int]) -
 
 def rows_in_a_record_batch(connection: Connection, relation: str) -> int:
     """Arrow batches have a fixed number of rows, and each costs time. So it follows from the longest text stored."""
-    lengths = ", ".join(f"stats({name}).max_string_length::BIGINT" for name in LONG_COLUMNS)
+    lengths = ", ".join(f"stats({name}).max_string_length::BIGINT" for name in _LONG_COLUMNS)
     found = connection.execute(f"SELECT {lengths} FROM {relation} LIMIT 1").fetchall()
-    if not found or None in found[0]:
-        return ROWS_IN_A_FETCH
-    return int(min(_MAX_ARROW_ROWS, max(ROWS_IN_A_FETCH, _MAX_ARROW_BYTES // (1 + max(found[0])))))
+    if not found or None in found[0]:  # Parquet does not say.
+        return _ROWS_IN_A_FETCH
+    return int(min(_MAX_ARROW_ROWS, max(_ROWS_IN_A_FETCH, _MAX_ARROW_BYTES // (1 + max(found[0])))))
 
 
 def record_batches(connection: Connection, query: str, parameters: Sequence[Any], count: int) -> Iterator[Any]:
