@@ -35,10 +35,9 @@ def _connection() -> Iterator["Connection"]:
     """Unless there is an error, it is kept for the next batch, since making one costs as much as a thousand rows."""
     from ingest.log import row_groups, store
 
+    connection = _spare.pop(os.getpid(), None) or store.connect(**row_groups.WRITER_SETTINGS)
     with ExitStack() as on_error:
-        connection = on_error.enter_context(
-            _spare.pop(os.getpid(), None) or store.connect(**row_groups.WRITER_SETTINGS)
-        )
+        on_error.callback(connection.close)
         connection.execute("PRAGMA disable_checkpoint_on_shutdown")  # After an error, the file is left as it is.
         yield connection
         on_error.pop_all()

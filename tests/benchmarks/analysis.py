@@ -9,6 +9,7 @@ import duckdb
 from tests.benchmarks.measure import Result, in_turn, peak_megabytes, process_seconds, seconds
 from tests.benchmarks.replays import long_log
 from tests.helpers.support import ENFORCER, cookbook_queries
+from tests.helpers.workloads import WINDOWED, make_log
 from traces.sql import run_query
 
 _PLAIN = """
@@ -22,8 +23,8 @@ _PLAIN = """
 """
 
 
-def cookbook(folder):
-    state, plain = long_log(folder, 10_000_000), folder / "plain.duckdb"
+def _against_plain(state, queries):
+    plain = state.with_suffix(".plain.duckdb")
     with duckdb.connect(plain) as connection:
         connection.execute(f"SET enable_progress_bar = false; ATTACH '{state}/events.duckdb' AS ours (READ_ONLY)")
         connection.execute(_PLAIN)
@@ -36,13 +37,26 @@ def cookbook(folder):
         with duckdb.connect(plain, read_only=True) as connection:
             return connection.execute("SET enable_progress_bar = false").execute(query).fetchall()
 
-    for title, query in cookbook_queries().items():
+    for title, query in queries.items():
         if "GROUP BY" in query and "tool_calls" not in query:
-            assert ours(query) == peer(query)
+            arranged = list if "ORDER BY" in query else sorted
+            assert arranged(ours(query)) == arranged(peer(query))
             times = in_turn(
                 3, *(lambda ask=ask, query=query: 1e3 * seconds(lambda: ask(query)) for ask in (ours, peer))
             )
             yield Result(f"10,000,000 events against a plain table: {title}", *times, "ms", at_most=3)
+
+
+def cookbook(folder):
+    yield from _against_plain(long_log(folder, 10_000_000), cookbook_queries())
+
+
+def outcomes(folder):
+    """In the cookbook's log no command has ended, so the plain table can answer from its statistics."""
+    (policy := folder / "outcomes.dw").write_text(WINDOWED)
+    state = make_log(folder / "outcomes", policy, 10_000_000, with_statuses=True)
+    query = cookbook_queries()["Commands that failed again and again"]
+    yield from _against_plain(state, {"the same, when a tenth of commands fail": query})
 
 
 def imports(folder):

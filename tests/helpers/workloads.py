@@ -1,5 +1,6 @@
 """A coding agent's requests, and policies for it."""
 
+import contextlib
 import itertools
 import random
 import time
@@ -87,26 +88,39 @@ def requests(seed=0):
         )
 
 
-def make_log(state, policy, events, per_hour=10_000):
+@contextlib.contextmanager
+def deciding(state, policy):
+    """A decision point that writes the journal of a state directory, in this process."""
+    loaded, recorder = load(PolicyFiles(str(policy)).read(), "incremental", None), Recorder(state, print)
+    try:
+        ledger = JournalLedger(recorder)
+        ledger.policy_loaded(loaded.sources, loaded.monitor.program, START * SECOND)
+        yield DecisionPoint(loaded.monitor, ledger, 0, 100)
+    finally:
+        recorder.close()
+
+
+def make_log(state, policy, events, per_hour=10_000, with_statuses=False):
     """A state directory with this many events, ending now. One of them, up to three days ago, is a taint.
 
     The real decision point records a few thousand, and SQL repeats those with new numbers, times, ids, paths and hosts.
-    The repeats keep their hashes and their verdicts, so such a log would not pass an audit.
+    The repeats keep their hashes and their verdicts, so such a log would not pass an audit. Reads have outcomes, and
+    `with_statuses` so have commands, of which a tenth fail.
     """
-    loaded, recorder = load(PolicyFiles(str(policy)).read(), "incremental", None), Recorder(state, print)
-    ledger = JournalLedger(recorder)
-    point = DecisionPoint(loaded.monitor, ledger, 0, 100)
-    ledger.policy_loaded(loaded.sources, loaded.monitor.program, START * SECOND)
-    for action, inputs in itertools.chain([("fs:read", read("~/project/src/module_first.py"))], requests()):
-        answer = point.decide(Request(action, inputs), START * SECOND)
-        if answer and action == "fs:read":
-            point.outcome(Outcome(answer.request_id, {"result": "completed"}), START * SECOND)
-        if recorder.seq > min(events, 4000):
-            break
-    recorder.close()
+    size, statuses = 0, itertools.cycle([1] + [0] * 9)
+    with deciding(state, policy) as point:
+        for action, inputs in itertools.chain([("fs:read", read("~/project/src/module_first.py"))], requests()):
+            answer = point.decide(Request(action, inputs), START * SECOND)
+            size += 1
+            if answer and (action == "fs:read" or (with_statuses and action == "shell:exec")):
+                output = {"result": "completed"} if action == "fs:read" else {"status": next(statuses)}
+                point.outcome(Outcome(answer.request_id, output), START * SECOND)
+                size += 1
+            if size >= min(events, 4000):
+                break
     drain(state, 0)
     now = time.time_ns()
-    size, taint = recorder.seq - 1, max(0, events - 72 * per_hour) // (recorder.seq - 1)
+    taint = max(0, events - 72 * per_hour) // size
     with duckdb.connect(state / "events.duckdb") as log:
         log.execute("CREATE TEMP TABLE seed AS FROM log WHERE seq > 1; DELETE FROM log WHERE seq > 1")
         log.execute("SET enable_progress_bar = false")
