@@ -4,7 +4,8 @@
                                         `------ `reader` ------'
 
 A row is in the journal before its request is answered, and leaves the journal only once it is in the log. So a reader
-that takes the journal first and the log second misses nothing, and `seq` tells it which rows it has seen twice.
+that holds the log while it reads the journal misses nothing, and `seq` tells it which rows it has seen twice.
+`row_groups` writes the log and `streams` reads it, so that memory does not grow with the size of the rows.
 
 `imports` keeps the histories that were recorded elsewhere, and `union` reads several as one. `views` are the
 SQL views, and `need` and `select` pick out the events that a policy's windows are rebuilt from.

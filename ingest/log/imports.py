@@ -1,6 +1,7 @@
 """`imports.duckdb`: histories that were recorded elsewhere. It has a lock of its own, and live rules never see it.
 
 Its `log` has the live log's columns and a `source`. Each source is numbered and chained by itself.
+A row with no source belongs to an import that has not finished, and readers leave it out.
 """
 
 import itertools
@@ -13,7 +14,7 @@ from pathlib import Path
 import duckdb
 
 from ingest.errors import StateError
-from ingest.log import row_groups, store
+from ingest.log import row_groups, store, streams
 from ingest.log.journal import Entry
 from ingest.log.reader import TIMEOUT_SECONDS, turn
 from ingest.log.row import CONTROL, GENESIS, Row, chained, pack
@@ -21,6 +22,9 @@ from ingest.log.state import IMPORTS
 from ingest.log.store import Connection
 from ingest.secrets import KINDS, MASK
 
+_MEMORY_LIMIT = "192MB"
+_LONG_TEXT_BYTES = 64 << 10
+_NO_MERGING = "SET max_vacuum_tasks = 0"  # See `row_groups`.
 _spare: dict[int, Connection] = {}
 SCHEMA = f"""
     CREATE TEMP TABLE empty {store.TABLE};
@@ -32,6 +36,13 @@ SCHEMA = f"""
 """
 
 
+def _has_long_text(connection: Connection) -> bool:
+    connection.execute("RESET memory_limit")  # To find out, it reads the first rows, which may not fit.
+    longest = streams.longest_text(connection, "stored.log")
+    connection.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+    return longest > _LONG_TEXT_BYTES
+
+
 @contextmanager
 def writing(state: Path, waiting: Callable[[str], None]) -> Iterator[Connection]:
     try:
@@ -41,11 +52,14 @@ def writing(state: Path, waiting: Callable[[str], None]) -> Iterator[Connection]
     if not (state / IMPORTS).exists():
         store.create_file(state / IMPORTS, SCHEMA)
     try:
-        settings = {"threads": 1, "memory_limit": "192MB", "temp_directory": str(state.absolute() / f"{IMPORTS}.tmp")}
+        spill = str(state.absolute() / f"{IMPORTS}.tmp")
         with (
-            store.connect(**settings) as connection,
+            store.connect(threads=1, memory_limit=_MEMORY_LIMIT, temp_directory=spill) as connection,
             store.attached(connection, state, True, TIMEOUT_SECONDS, waiting, IMPORTS),
         ):
+            if _has_long_text(connection):
+                connection.execute(_NO_MERGING)
+            give_up(connection)  # What one that was killed has left.
             yield connection
     except duckdb.Error as error:
         raise StateError(f"cannot write {state / IMPORTS}: {error}") from None
@@ -68,6 +82,7 @@ def give_up(connection: Connection) -> None:
     """Take back whatever part of an import has been added."""
     with suppress(duckdb.TransactionException):
         connection.execute("ROLLBACK")
+    connection.execute("DELETE FROM stored.log WHERE source IS NULL")
 
 
 class Import:
@@ -89,6 +104,15 @@ class Import:
             row.seq = self._events = self._events + 1
             digest = chained(digest, packed := pack(row))
             yield row.seq, packed, digest
+
+    def _end_row_group(self) -> None:
+        """That takes a commit, so the rows so far are hidden first."""
+        run = self._connection.execute
+        run("UPDATE stored.log SET source = NULL WHERE source = ?", [self.source])
+        run(f"{_NO_MERGING}; COMMIT; CHECKPOINT stored")
+        with suppress(duckdb.OutOfMemoryException):  # This empties DuckDB's cache of what it has just written.
+            run("SET memory_limit = '8MB'")
+        run(f"SET memory_limit = '{_MEMORY_LIMIT}'; BEGIN")
 
     def _mark(self, marks: Iterator[bytes] | None) -> bytes | None:
         """Returns the first."""
@@ -122,11 +146,14 @@ class Import:
         run("BEGIN")
         for batch in row_groups.batches(self._entries(rows)):
             row_groups.insert(self._connection, "stored.log", batch, self.source)
+            if batch.is_full and len(batch.rows) < row_groups.MAX_ROWS // 2:  # Most of it is large rows.
+                self._end_row_group()
+        run("UPDATE stored.log SET source = ? WHERE source IS NULL", [self.source])
         first = self._mark(marks)
         sharing = self._others("source IN (SELECT source FROM stored.marks WHERE mark = ?)", first)
         holder = next((name for name, _ in sharing if self._is_within(self.source, name)), None)
         if holder or not first:
-            run("ROLLBACK")
+            give_up(self._connection)
             self.source = holder or self.source
             return 0 if holder else None
         shorter = self._others("first IN (SELECT mark FROM stored.marks WHERE source = ?)", self.source)

@@ -132,7 +132,8 @@ def prune_imports(state: Path, before: int) -> tuple[int, list[str]]:
             store.connect(threads=1) as connection,
             store.attached(connection, state, False, TIMEOUT_SECONDS, None, IMPORTS),
         ):
-            query = "SELECT source, max(time_ns) < $1 FROM stored.log GROUP BY source HAVING min(time_ns) < $1"
+            query = """SELECT source, max(time_ns) < $1 FROM stored.log WHERE source IS NOT NULL
+                GROUP BY source HAVING min(time_ns) < $1"""
             older = dict(connection.execute(f"{query} ORDER BY source", [before]).fetchall())
             if gone := [source for source, is_over in older.items() if is_over]:
                 staying = f"WHERE source NOT IN ({', '.join(map(literal, gone))})"

@@ -6,6 +6,7 @@ What is left is the part of a row group that DuckDB decompresses at once, which 
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -92,13 +93,17 @@ def with_numbers(connection: Connection, columns: str, numbers: Sequence[int]) -
                 break
 
 
-def rows_in_a_record_batch(connection: Connection, relation: str) -> int:
-    """Arrow batches have a fixed number of rows, and each costs time. So it follows from the longest text stored."""
+def longest_text(connection: Connection, relation: str) -> float:
+    """The most bytes that a value of the log may have, by DuckDB's statistics. Parquet has none of this kind."""
     lengths = ", ".join(f"stats({name}).max_string_length::BIGINT" for name in _LONG_COLUMNS)
     found = connection.execute(f"SELECT {lengths} FROM {relation} LIMIT 1").fetchall()
-    if not found or None in found[0]:  # Parquet does not say.
-        return _ROWS_IN_A_FETCH
-    return int(min(_MAX_ARROW_ROWS, max(_ROWS_IN_A_FETCH, _MAX_ARROW_BYTES // (1 + max(found[0])))))
+    return max((math.inf if length is None else length for row in found for length in row), default=0)
+
+
+def rows_in_a_record_batch(connection: Connection, relation: str) -> int:
+    """Arrow batches have a fixed number of rows, and each costs time. So it follows from the longest text stored."""
+    fitting = _MAX_ARROW_BYTES / (1 + longest_text(connection, relation))
+    return int(min(_MAX_ARROW_ROWS, max(_ROWS_IN_A_FETCH, fitting)))
 
 
 def record_batches(connection: Connection, query: str, parameters: Sequence[Any], count: int) -> Iterator[Any]:

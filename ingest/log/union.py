@@ -69,7 +69,7 @@ def opened(
                 if (place / IMPORTS).exists():
                     name = f"imports{number}"
                     stack.enter_context(store.attached(connection, place, False, timeout, waiting, IMPORTS, name))
-                    logs.append(f"SELECT {state}, * FROM {name}.log")
+                    logs.append(f"SELECT {state}, * FROM {name}.log WHERE source IS NOT NULL")
                     imports.append(f"SELECT {state}, source, {_ABOUT} FROM {name}.sources")
             connection.execute(f"CREATE VIEW logs AS {_each_once(connection, logs, places)}")
             connection.execute(f"CREATE VIEW imports AS {' UNION ALL '.join(imports)}")

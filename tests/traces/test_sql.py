@@ -5,7 +5,10 @@ import subprocess
 import pyarrow.parquet
 import pytest
 
+from ingest.log.drain import drain
+from ingest.requests import Outcome, Request
 from tests.helpers.support import ENFORCER, Server, post, read, run, sql
+from tests.helpers.workloads import deciding
 
 NASTY = "=cmd|'x'; DROP TABLE log --\x1b[31m\n\"é"
 COMMAND = {"command": "git status", "program": "git", "program_path": "/usr/bin/git", "arg_count": 1, "cwd": "/"}
@@ -128,3 +131,22 @@ def test_a_closed_pipe_ends_it_quietly(state):
         assert process.stdout.readline() == b"range\r\n"
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_an_outcome_is_found_in_a_later_batch_and_in_the_journal(tmp_path):
+    (tmp_path / "p.dw").write_text("permit();")
+    state, query = tmp_path / "state", "SELECT status FROM commands ORDER BY seq"
+    with deciding(state, tmp_path / "p.dw") as point:
+        ids = [point.decide(Request("shell:spawn", COMMAND), 1).request_id for _ in range(3)]
+        drain(state, 0)
+        point.outcome(Outcome(ids[2], {"status": 2}), 2)
+        drain(state, 0)
+        point.outcome(Outcome(ids[0], {"status": 0}), 3)
+    assert sql(state, query) == [{"status": 0}, {"status": None}, {"status": 2}]
+
+
+@pytest.mark.parametrize(("column", "scans"), [("program", 1), ("status", 2)])
+def test_outcomes_are_read_only_if_asked_for_and_then_chosen_by_the_scan(state, column, scans):
+    (plan,) = sql(state, f"EXPLAIN SELECT {column}, count(*) FROM commands GROUP BY 1")
+    text = plan["explain_value"]
+    assert text.count("live0.main.log") == text.count("Filters:") == scans
