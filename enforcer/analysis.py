@@ -34,8 +34,8 @@ def query(sql: str, *places: Place) -> Any:
     `places` are state directories and Parquet exports, by default the current workspace's state. It raises `LogError`.
     """
     try:
-        with run_query(_places(places), sql) as result, result.batches() as batches:
-            return batches.read_all()
+        with run_query(_places(places), sql) as result:
+            return result.table()
     except (InputError, StateError) as error:
         raise LogError(str(error)) from None
 

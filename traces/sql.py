@@ -20,6 +20,7 @@ from ingest.log.views import VIEWS, create_views
 
 MAX_QUERY_CHARS = 1_000_000
 
+_ROWS_IN_A_CHUNK = 122_880
 _EXPLAIN = re.compile(r"\s*EXPLAIN(\s+ANALYZE)?\s", re.IGNORECASE)
 _LOCK_DOWN = "SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true;"
 
@@ -45,7 +46,7 @@ def _views_for(query: str) -> str:
 
 
 class Result:
-    """A query that has been accepted. It runs when one of the two methods is called."""
+    """A query that has been accepted. It runs when one of the methods is called."""
 
     def __init__(self, connection: Connection, query: str) -> None:
         self._connection, self._query = connection, query
@@ -55,6 +56,11 @@ class Result:
         cursor = self._connection.execute(self._query)
         columns = [(column[0], str(column[1]) == "JSON") for column in cursor.description or ()]
         return columns, streams.fetched(cursor)
+
+    def table(self) -> Any:
+        """All of it, in Arrow."""
+        with self._connection.sql(self._query).to_arrow_reader(_ROWS_IN_A_CHUNK) as batches:
+            return batches.read_all()
 
     def batches(self) -> Any:
         """An Arrow reader of small batches, which must be closed."""

@@ -54,6 +54,8 @@ def _in_temporary_file(connection: Connection, name: str, batches: Iterable[Batc
 
 def _attach_tail(connection: Connection, state: Path, name: str) -> bool:
     """Attaches as `<name>_tail` the journal's rows that the log lacks, if there are any."""
+    import duckdb
+
     last, _, digest = store.head(connection, name)
     newest, tail = max(journal.files(state), default=0), f"{name}_tail"
 
