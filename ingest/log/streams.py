@@ -7,6 +7,7 @@ What is left is the part of a row group that DuckDB decompresses at once, which 
 
 import itertools
 import math
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 from ingest.log.store import Connection
 
 _ROWS_IN_A_FETCH = 16
+_BITS_IN_A_QUERY = 1 << 20
 _LONG_COLUMNS = ("input", "output", "extra", "target", "reason", "error")
 _MAX_ARROW_ROWS, _MAX_ARROW_BYTES = 4096, 4 << 20
 _LIMITS = ("16MiB", "48MiB", "144MiB", "432MiB", "80%")
@@ -74,8 +76,12 @@ def in_order(
 
 def with_numbers(connection: Connection, columns: str, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
     """The rows of `log` with these rising numbers, each once. Each starts with its number, and then has `columns`."""
-    if not numbers:
-        return
+    for _, near in itertools.groupby(numbers, lambda number: number // _BITS_IN_A_QUERY):
+        yield from _with_near_numbers(connection, columns, array("q", near))
+
+
+def _with_near_numbers(connection: Connection, columns: str, numbers: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    """The scan itself tests a bitmap, so it fetches no other row and keeps their order. A join would do neither."""
     first, last = numbers[0], numbers[-1]
     bits = bytearray((last - first) // 8 + 1)
     for number in numbers:

@@ -130,7 +130,8 @@ def test_a_stream_that_runs_out_of_memory_goes_on_from_where_it_was(is_arrow):
     assert (found[0][1], found[-1][1]) == ("16.0 MiB", "48.0 MiB")
 
 
-def test_rows_that_are_stored_out_of_order_are_read_in_order(tmp_path):
+def test_rows_that_are_stored_out_of_order_are_read_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "_BITS_IN_A_QUERY", 16)
     drained(tmp_path, range(11, 31))
     with duckdb.connect(tmp_path / "events.duckdb") as connection:
         connection.execute("CREATE OR REPLACE TABLE log AS FROM log ORDER BY seq = 9, seq")
