@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
+from enforcer.ipc.messages import VERSION
 from enforcer.server.agent_api import MAX_BODY_BYTES
 from enforcer.server.ledger import MAX_JSON_DEPTH
 from ingest.log import journal
@@ -54,10 +55,10 @@ _HOOK = {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {"
 _HOOK |= {"session_id": "s", "tool_use_id": "a", "tool_response": {"stdout": "a"}}
 _OWN = "own" * 9
 """A name too long to be generated, so that no input suspends this session or declares this tool."""
-_GREETING = b'{"type":"Attach","version":2,"session":"%b","texts":null,"egress":null}' % _OWN.encode()
+_GREETING = b'{"type":"Attach","version":%d,"session":"%b","texts":null,"egress":null}' % (VERSION, _OWN.encode())
 _STEP = ["fs:read", read("/a"), {"result": "completed"}]
 _OF_A_RUN = [["Decide", [_STEP], "native", False, False], ["Report", 1, {}, None], ["Refuse", _STEP, "native", "why"]]
-_OF_A_RUN += [["Withdraw", 1], ["Recheck", 1], ["LimitReached", "memory", "a"]]
+_OF_A_RUN += [["Withdraw", 1], ["Recheck", 1], ["LimitReached", "memory", "a"], ["OpenBuffer", ""]]
 
 
 def _variants(value):
