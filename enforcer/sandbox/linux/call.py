@@ -19,7 +19,7 @@ from enforcer.sandbox.linux.bubblewrap import Namespaces
 from enforcer.sandbox.linux.kernel import AT_FDCWD, PATH_MAX, error, read_page
 from enforcer.sandbox.listeners import Listeners
 from enforcer.sandbox.notices import Notices
-from enforcer.sandbox.plan.layout import Layout
+from enforcer.sandbox.plan.layout import Layout, Zone
 from enforcer.sandbox.plan.planner import Plan, Spec
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _CONTINUE, _AND_SEND, _SYNC_WAKE_UP = 1, 2, 1
-_NOTIFICATION, _RESPONSE, _ADDITION = struct.Struct("8sIIiIQ6Q"), struct.Struct("8sqiI"), struct.Struct("8sIIII")
+_NOTIFICATION, _RESPONSE, _ADDITION = struct.Struct("8sI4xi12x6Q"), struct.Struct("8sqiI"), struct.Struct("8sIIII")
 _BLANK = bytes(_NOTIFICATION.size)
 _DELETED = b" (deleted)"
 
@@ -60,6 +60,8 @@ class Sandbox(Struct, eq=False):
     """The socket files that were made in here, by device and inode, each held open so that its inode is not reused."""
     last_denied: tuple[object, bytes, float] = (None, b"", 0)
     """The last start that was denied, the path by which it was asked for, and when."""
+    places: dict[bytes, tuple[str, Zone]] = {}
+    """The real paths and zones of some paths that have no link in them."""
     closed: bool = False
 
 
@@ -79,14 +81,15 @@ class SystemCall:
 
     __slots__ = ("_borrowed", "_id", "_kept", "_program", "_status", "arguments", "names", "number", "pid", "sandbox")
 
+    pid: int
+    """The calling thread."""
+    number: int
+    arguments: list[int]
+
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self.pid: int
-        """The calling thread."""
-        self.number: int
-        self.arguments: list[int]
         received = fcntl.ioctl(sandbox.listener, _RECEIVE, _BLANK)
-        self._id, self.pid, _, self.number, _, _, *self.arguments = _NOTIFICATION.unpack(received)
+        self._id, self.pid, self.number, *self.arguments = _NOTIFICATION.unpack(received)
         self._kept: list[int] = []
         self._program, self._borrowed = "", False
         self._status = b""
@@ -167,7 +170,13 @@ class SystemCall:
         return path
 
     def path(self, directory: int, address: int) -> bytes:
-        return self.absolute(signed(directory), self.string(address))
+        page = read_page(self.pid, address)
+        end = page.find(0)  # Most paths end in the page where they begin.
+        path = page[:end] if end >= 0 else self.string(address)
+        if path[:1] != b"/":
+            return self.absolute(signed(directory), path)
+        self.confirm()
+        return path
 
     def program(self) -> str:
         if not self._program:
