@@ -1,10 +1,10 @@
 """Provider declarations (`providers.json`), and the providers that need none."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from compiler.diagnostics import LoadError, Report, Source, Span
 from compiler.tokens import MAX_NESTING
@@ -14,10 +14,11 @@ from rules.builtins import METHODS
 _SCALARS = {"integer": LONG, "long": LONG, "bool": BOOL, "boolean": BOOL, "decimal": DECIMAL}
 
 
-class Implementation(Struct, frozen=True):
+class Implementation(Struct, frozen=True, rename="camel"):
     kind: Literal["python", "builtin", "rhai"]
     callable: str = ""
     """`module:function` for Python, and the function's name for a built-in."""
+    timeout_seconds: Annotated[float, Meta(gt=0, le=3600)] = 10
 
 
 class Function(Struct, frozen=True):

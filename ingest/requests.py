@@ -32,7 +32,7 @@ _USUAL_SOURCES = (
 )
 
 
-class Request(Struct, forbid_unknown_fields=True, gc=False):
+class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     action: str
     input: dict[str, Any] | None = None
     principal: str | dict[str, Any] | None = None
@@ -44,7 +44,7 @@ class Request(Struct, forbid_unknown_fields=True, gc=False):
     kind: str | None = None
 
 
-class Outcome(Struct, forbid_unknown_fields=True, gc=False):
+class Outcome(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     request_id: str
     output: dict[str, Any] | None = None
     error: str | None = None
@@ -248,8 +248,17 @@ class EventBuilder:
         outcome.output = {name: output[name] for name in declared if name in output}
         return {name: item for name, item in output.items() if name not in declared}
 
-    def outcome(self, request: Event, outcome: Outcome, time: int, problems: list[Mismatch]) -> Event:
-        """The event that tells how `request` ended. It repeats the request's inputs."""
+    def output_places(self, action: Entity, kind: str | None) -> tuple[Path, ...]:
+        """Where the event of an outcome has its output."""
+        return self._signature(action, kind or self._outcome_kind(action, failed=False)).outputs
+
+    def outcome(
+        self, request: Event, outcome: Outcome, time: int, problems: list[Mismatch], typed: "Value | None" = None
+    ) -> Event:
+        """The event that tells how `request` ended. It repeats the request's inputs.
+
+        An output that has been `typed` already takes the place of the outcome's.
+        """
         if outcome.output is not None and outcome.error is not None:
             raise InputError("an outcome has an `output` or an `error`, not both")
         form = self._form(request.action)
@@ -257,7 +266,7 @@ class EventBuilder:
         signature = self._signature(request.action, kind)
         if kind in self.schema.decision_kinds:
             raise InputError(f"the kind `{kind}` needs a verdict, so it cannot be an outcome")
-        output = None if outcome.output is None else form.output(outcome.output, problems)
+        output = typed if typed is not None or outcome.output is None else form.output(outcome.output, problems)
         usual = request.usual and kind in form.usual_kinds
         if not usual:
             fields = _logged(signature, request, output)

@@ -4,7 +4,7 @@
 to a verdict, the verdict is a denial.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Literal, Protocol, TypeAlias
@@ -34,6 +34,12 @@ class ProviderError(Exception):
     pass
 
 
+ProviderCall: TypeAlias = "tuple[Invocation, list[list[Value | None]]]"
+"""With the arguments of each of its steps."""
+Answers: TypeAlias = dict[str, "Value | ProviderError"]
+"""Those of the calls that have been made beforehand, by their text."""
+
+
 class Evaluator(Protocol):
     def evaluate(self, event: Event, provided: Record) -> Results:
         """Judge every rule at `event`, as if it came next in the history and had no verdict."""
@@ -56,6 +62,10 @@ def _value(argument: Argument, event: Event) -> "Value | None":
     if isinstance(argument, tuple):
         return set_of(value for item in argument if (value := _value(item, event)) is not None)
     return argument.resolve(event) if isinstance(argument, Reference) else argument.value
+
+
+def _arguments(call: Invocation, event: Event) -> "list[list[Value | None]]":
+    return [[_value(argument, event) for argument in step.arguments] for step in call.steps]
 
 
 def _no_providers(call: Invocation, arguments: "list[list[Value | None]]") -> Value:
@@ -87,20 +97,20 @@ class Monitor:
         self.evaluator = evaluator
         self.commit = evaluator.commit
         self._evaluate = evaluator.evaluate
-        self._provide = provide
+        self.provide = provide
         self.combine = partial(combine, program, skip_errors=skip_errors)
         self._has_calls = bool(program.calls)
         self._decisions: dict[Results, Decision] = {}
         self._admitted: dict[Results, Decision] = {}
         self._calls: dict[Entity | None, list[Invocation]] = {}
 
-    def decide(self, event: Event) -> Decision:
+    def decide(self, event: Event, answers: "Mapping[str, Value | ProviderError] | None" = None) -> Decision:
         if event.fault or event.principal is None or event.resource is None:
             return _fault(event.fault or "the request needs a principal and a resource")
         if event.entities and (mismatch := next(entity_data_mismatches(event.entities, self.program.schema), None)):
             return _fault(f"entity data: {mismatch.message}")
         if self._has_calls:
-            return self._decide_with_providers(event)
+            return self._decide_with_providers(event, answers)
         results = self._evaluate(event, _NOTHING_PROVIDED)
         decision = self._decisions.get(results)
         if decision is None:
@@ -109,25 +119,30 @@ class Monitor:
                 self._decisions[results] = decision
         return decision
 
-    def _decide_with_providers(self, event: Event) -> Decision:
-        action = event.action if event.action in self.program.schema.actions else None
-        if action not in self._calls:
-            rules = (
-                rule for rule in self.program.rules if not action or rule.actions is None or action in rule.actions
-            )
+    def calls_on(self, action: Entity) -> list[Invocation]:
+        """Those that are made before a request for this action is judged."""
+        known = action if action in self.program.schema.actions else None
+        if known not in self._calls:
+            rules = (rule for rule in self.program.rules if not known or rule.actions is None or known in rule.actions)
             used = {index for rule in rules for index in rule.calls}
-            self._calls[action] = [call for call in self.program.calls if call.index in used or call.output is None]
-        recorded = event.recorded.provided if event.recorded and event.recorded.provided else _NOTHING_PROVIDED
+            self._calls[known] = [call for call in self.program.calls if call.index in used or call.output is None]
+        return self._calls[known]
+
+    def provider_calls(self, event: Event) -> list[ProviderCall]:
+        """They depend on neither the history nor the time, so they can be made before the event is decided."""
+        return [(call, _arguments(call, event)) for call in self.calls_on(event.action) if call.output is not None]
+
+    def _decide_with_providers(self, event: Event, answers: "Mapping[str, Value | ProviderError] | None") -> Decision:
+        answers = answers or (event.recorded and event.recorded.provided) or _NOTHING_PROVIDED
         provided: Record = {}
-        for call in self._calls[action]:
+        for call in self.calls_on(event.action):
             try:
                 if call.output is None:
                     raise ProviderError("it is not declared")
-                if call.text in recorded:
-                    provided[call.text] = recorded[call.text]
-                else:
-                    arguments = [[_value(argument, event) for argument in step.arguments] for step in call.steps]
-                    provided[call.text] = self._provide(call, arguments)
+                answer = answers[call.text] if call.text in answers else self.provide(call, _arguments(call, event))
+                if isinstance(answer, ProviderError):
+                    raise answer
+                provided[call.text] = answer
             except ProviderError as error:
                 fault = _fault(f"the provider call `{call.text}` failed: {error}", provided)
                 return observed(fault) if self.program.observes else fault

@@ -10,6 +10,8 @@ Behind the service:
 - The *decision point* decides one request, has the *ledger* record it, and only then lets it count as history.
 - A *hold* is a request that waits: for a person under `@ask`, or for a rule to lapse under `@delay`.
 - The *toolbox* adds each tool's own action to the schema.
+- The *preparer* has worker processes run slow providers, and do what grows with a *large* message. That comes before
+  the stamp, so a request is decided against the history as it is after the wait.
 
 `lifecycle` has the states that a request goes through. Start there, and then read `service`.
 

@@ -6,18 +6,19 @@ A tool's own action comes last. The request before it has admitted the call, so 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct
 
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision import denials
+from enforcer.base.workers import LARGE_BYTES
+from enforcer.decision import denials, large
 from enforcer.decision.holds import Resumable
 from enforcer.decision.point import Lease
 from enforcer.decision.service import Claim, DecisionService, Denial, Grant
 from ingest.errors import StateError
 from ingest.event import Channel
-from ingest.requests import MAX_REQUEST_BYTES, Request
+from ingest.requests import Request
 from ingest.schema import RecordOf, type_at
 from ingest.text import shorten
 from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
@@ -46,13 +47,17 @@ class DecidedCall(Struct):
     weight: int = 0
 
 
+def _weight(effect: Effect) -> int:
+    return sum(map(len, map(str, effect.input.values())))
+
+
 def _unrecorded(error: OutcomeError) -> Decision:
     return Decision("deny", "", (), f"denied because {error}")
 
 
 class Calls:
     def __init__(self, service: DecisionService) -> None:
-        self.service = service
+        self.service, self.offload = service, service.preparer.offload
         self._waiting: dict[tuple[str, str], DecidedCall] = {}
         """By who may end each, and its id."""
         self._weight = 0
@@ -62,17 +67,23 @@ class Calls:
         return self.service.refuse(request, why, gate).decision
 
     def admit(
-        self,
-        effects: Sequence[Effect],
-        session: str | None,
-        channel: Channel,
-        *,
-        earlier: list[tuple[Request, Lease]] | None = None,
-        detail: Callable[[], str] = str,
+        self, effects: Sequence[Effect], session: str | None, channel: Channel, *, detail: Callable[[], str] = str
     ) -> Resumable[Decision | None]:
         """For requests that need no `permit`, and happen together once all are allowed. Returns any denial."""
         claims = [Claim(Request(e.action, e.input, session=session, channel=channel), admitted=True) for e in effects]
-        answer = yield from self.service.authorize(claims, earlier=earlier, detail=detail, operation=_OPERATION)
+        return self._admit(effects, claims, None, detail, was_held=False)
+
+    def _admit(
+        self,
+        effects: Sequence[Effect],
+        claims: Sequence[Claim],
+        earlier: list[tuple[Request, Lease]] | None,
+        detail: Callable[[], str],
+        was_held: bool,
+    ) -> Resumable[Decision | None]:
+        answer = yield from self.service.authorize(
+            claims, earlier=earlier, detail=detail, operation=_OPERATION, was_held=was_held
+        )
         if isinstance(answer, Denial):
             return answer.decision
         try:
@@ -99,21 +110,32 @@ class Calls:
             own_action, own_input = self._own_action(first, arguments)
         except (NotUnderstood, StateError, RecursionError) as error:
             return DecidedCall(self.refuse(first, session, channel, SCHEMA_GATE, str(error)))
-        if len(first.input.get("arguments", "")) > MAX_REQUEST_BYTES:
+        if large.is_too_large(first):
             request = Request(first.action, first.input, session=session, channel=channel)
             return DecidedCall(service.refuse_too_large(request))
 
         def shown_arguments() -> str:
             return "" if arguments is None else encode(arguments).decode(errors="replace")
 
-        call = None
+        def claim_of(action: str, inputs: Any, is_admitted: bool) -> Claim:
+            return Claim(Request(action, inputs, session=session, channel=channel), is_admitted)
+
+        claims = [claim_of(effect.action, effect.input, effect.is_admitted) for effect in effects]
+        own_claims = [claim_of(_spelt(own_action), own_input, True)] if own_action else []
+        last_claims = [claim_of(effect.action, effect.input, True) for effect in last]
+        if (is_large := sum(map(_weight, effects)) > LARGE_BYTES) or service.preparer.providers:
+            policy = service.policy
+            yield from service.prepare([*claims, *own_claims, *last_claims], is_large)
+            if policy is not service.policy:  # The tool's own action may differ now.
+                return (yield from self.begin(effects, arguments, session, channel, last))
+        call, was_held = None, False
         earlier = list[tuple[Request, Lease]]() if own_action or last or len(effects) > 1 else None
-        for effect, following in zip(effects, [*effects[1:], None], strict=True):
-            claim = Claim(Request(effect.action, effect.input, session=session, channel=channel), effect.is_admitted)
+        for claim, effect, following in zip(claims, effects, [*effects[1:], None], strict=True):
             detail = str if "arguments" in effect.input else shown_arguments
-            answer = yield from service.authorize([claim], earlier=earlier, detail=detail)
+            answer = yield from service.authorize([claim], earlier=earlier, detail=detail, was_held=was_held)
             if isinstance(answer, Denial):
                 return self._given_up(call, answer.decision)
+            was_held |= answer.has_waited
             assert claim.decision is not None
             call = call or DecidedCall(claim.decision)
             if effect.ends != "never":
@@ -125,13 +147,14 @@ class Calls:
                 return self._given_up(call, _unrecorded(error))
         assert call
         if own_action:
-            claim = Claim(Request(_spelt(own_action), own_input, session=session, channel=channel), admitted=True)
-            answer = yield from service.authorize([claim], earlier=earlier, detail=shown_arguments)
+            answer = yield from service.authorize(
+                own_claims, earlier=earlier, detail=shown_arguments, was_held=was_held
+            )
             if isinstance(answer, Denial):
                 return DecidedCall(answer.decision, denied_by=own_action)
-            call.own_action = own_action, answer
+            call.own_action, was_held = (own_action, answer), was_held or answer.has_waited
         if last:
-            denial = yield from self.admit(last, session, channel, earlier=earlier, detail=shown_arguments)
+            denial = yield from self._admit(last, last_claims, earlier, shown_arguments, was_held)
             if denial is not None:
                 return self._given_up(call, denial)
         return call
@@ -175,13 +198,28 @@ class Calls:
             grant.finish(*effect.outcome(ending))
         if own_action:
             action, grant = own_action
-            declared = type_at(self._declared(action), ("output",)) or RecordOf()
-            result = {"reply": ending.reply, "text": ending.text, "structured": ending.structured}
+            declared = type_at(self._declared(action), ("output",))
             try:
-                output = fitted(result, declared, is_pinned=True, is_result=True)
+                output = large.tool_output(ending, declared if isinstance(declared, RecordOf) else RecordOf())
             except RecursionError:
                 raise OutcomeError("the result is nested too deeply", 400) from None
-            grant.finish(cast(dict[str, Any], output))
+            grant.finish(output)
+
+    def end_large(self, call: DecidedCall, ending: Ending) -> Resumable[None]:
+        """As `end`, for an ending that is packed. All of the call's outcomes are still recorded together."""
+        if not call.own_action:
+            return self.end(call, ending)
+        grant = call.own_action[1]
+        found = grant.claims[0].open
+        assert found
+        try:
+            output = yield from self.service.preparer.output(ending, found.event)
+        except OutcomeError:
+            self.end(call, Ending(ending.reply, status=ending.status))
+            raise
+        call.own_action = None
+        self.end(call, ending)
+        return grant.finish_prepared(output)
 
     def decide(
         self,
@@ -200,7 +238,7 @@ class Calls:
         if begun.decision:
             key = owner, id_ or begun.decision.request_id
             self._cut_off([key])
-            begun.weight = sum(len(str(effect.input)) + _LEAST_WEIGHT for effect in effects)
+            begun.weight = sum(_weight(effect) + _LEAST_WEIGHT for effect in effects)
             self._waiting[key], self._weight = begun, self._weight + begun.weight
             while self._weight > _MAX_WEIGHT:  # An owner's own calls make room first.
                 own = (other for other in self._waiting if other[0] == owner and other != key)
@@ -211,11 +249,15 @@ class Calls:
         return (owner, id_) in self._waiting
 
     def report(self, owner: str, id_: str, ending: Ending) -> None:
+        self.end(self.take(owner, id_), ending)
+
+    def take(self, owner: str, id_: str) -> DecidedCall:
+        """The caller must `end` it."""
         if not self.is_open(owner, id_):
             name = shorten(self.service.masker.known(id_), 80)
             raise OutcomeError(f"there is no tool call `{name}` that was allowed and has not ended", 404)
         self._weight -= (call := self._waiting.pop((owner, id_))).weight
-        self.end(call, ending)
+        return call
 
     def _cut_off(self, keys: Sequence[tuple[str, str]]) -> None:
         for key in keys:

@@ -1,32 +1,50 @@
-"""Held requests on an event loop: awaiting one, and keeping time for all."""
+"""Work that waits, on an event loop: awaiting it, and keeping time for the held requests."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from enforcer.decision.holds import TICK_SECONDS, Holds, Waiting
+from enforcer.decision.holds import TICK_SECONDS, Holds, Resumable, Waiting, begin
 
 T = TypeVar("T")
 
-BEAT: ContextVar[Callable[[], Awaitable[object]]] = ContextVar("beat")
-"""A transport sets this for its task. It tells the caller to go on waiting, or raises if the caller has gone."""
+BEAT: ContextVar[Callable[[bool], Awaitable[object]]] = ContextVar("beat")
+"""A transport sets this for its task. It tells the caller to go on waiting.
+
+It is given whether the request is held, and then raises if the caller has gone. Other work goes on without its caller,
+since it may be the outcome of something that has happened.
+"""
 _BEAT_SECONDS = 1
+
+
+async def _beat_until(waiting: Waiting[Any], is_over: Callable[[], object]) -> None:
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    waiting.add_done_callback(lambda _: woken.set())
+    waiting.watch(lambda: woken.set() if waiting.hold else None)
+    while not is_over():
+        timer = loop.call_later(_BEAT_SECONDS, woken.set)
+        await woken.wait()
+        woken.clear()
+        timer.cancel()
+        if not is_over() and (beat := BEAT.get(None)):
+            await beat(waiting.hold is not None)
+
+
+async def until_held(waiting: Waiting[Any]) -> None:
+    """Or until it is done."""
+    await _beat_until(waiting, lambda: waiting.done() or waiting.hold)
+
+
+async def completed(steps: Resumable[T]) -> T:
+    return await awaited(begin(steps))
 
 
 async def awaited(begun: T | Waiting[T]) -> T:
     if not isinstance(begun, Waiting):
         return begun
-    ended = asyncio.Event()
-    begun.add_done_callback(lambda _: ended.set())
     try:
-        while not begun.done():
-            if beat := BEAT.get(None):
-                await beat()
-            timer = asyncio.get_running_loop().call_later(_BEAT_SECONDS, ended.set)
-            await ended.wait()
-            ended.clear()
-            timer.cancel()
+        await _beat_until(begun, begun.done)
         return begun.result()
     finally:
         begun.cancel()

@@ -4,18 +4,19 @@ A held request has been denied and logged. It ends in exactly one more request, 
 so nothing is ever allowed on a verdict from before the wait. Like the decision point, this never blocks.
 
 Work that may have to wait is a `Resumable` generator, which `begin` runs as far as it can. It goes on in the very call
-that releases its request, so nothing else is decided in between.
+that releases its request, so nothing else is decided in between. It may also wait for a job in a worker process.
 """
 
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
-from typing import TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 
 from enforcer.base.types import Decision
+from enforcer.base.workers import Job, JobFailed
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
 from enforcer.decision.point import DecisionPoint, Held, Lease
 from ingest.event import HELD, SECOND, Cause, Retry
@@ -27,7 +28,8 @@ from rules.program import Rule
 
 T = TypeVar("T")
 
-TICK_SECONDS = 0.1
+TICK_SECONDS, LONG_SECONDS = 0.1, 1
+GIVEN_UP = "Its caller has given it up"
 MAX_HELD, MAX_HELD_OF_A_SESSION, MAX_HELD_BYTES = 10_000, 1000, 64 << 20
 
 Earlier: TypeAlias = Sequence[tuple[Request, Lease]]
@@ -53,6 +55,10 @@ class Hold(Struct, eq=False):
     deadlines: dict[str | None, float] = {}
     state: State = State.HELD
     then: Callable[[Decision], None] = lambda _: None
+    release: object = None
+    """While its providers run again, what marks the one release that may go on after them."""
+    last: Decision | None = None
+    """How it has ended."""
 
     @property
     def id(self) -> str:
@@ -75,21 +81,46 @@ class Hold(Struct, eq=False):
         return self.deadlines[self.rules[0].mode]
 
 
-Resumable: TypeAlias = Generator[Hold, Decision, T]
+Resumable: TypeAlias = Generator[Hold | Job[Any], Any, T]
+"""After a hold, it is sent the decision. After a job, it is sent whether its caller has given it up."""
 
 
 class Waiting(Future[T]):
-    """Work that is held. To cancel this is to withdraw its request."""
+    """Work that waits for a hold or for a job. To cancel this is to withdraw its request."""
 
-    def __init__(self, steps: Resumable[T], hold: Hold) -> None:
+    def __init__(self, steps: Resumable[T], first: Hold | Job[Any]) -> None:
         super().__init__()
-        self._steps, self.hold, hold.then = steps, hold, self._go_on
-        self.add_done_callback(lambda _: self.hold.holds.withdraw([self.hold], "Its caller has given it up"))
+        self._steps, self.since, self.was_held = steps, time.monotonic(), False
+        self.hold: Hold | None = None
+        """None while it is a job that it waits for."""
+        self._watchers: list[Callable[[], None]] = []
+        self._wait_for(first)
+        self.add_done_callback(self._withdraw)
 
-    def _go_on(self, decision: Decision) -> None:
+    def watch(self, changed: Callable[[], None]) -> None:
+        """`changed` is called now, and whenever it starts to wait for something else."""
+        self._watchers.append(changed)
+        changed()
+
+    def _withdraw(self, _: object) -> None:
+        if self.hold:
+            self.hold.holds.withdraw([self.hold], GIVEN_UP)
+
+    def _wait_for(self, wait: Hold | Job[Any]) -> None:
+        if isinstance(wait, Hold):
+            self.hold, self.was_held, wait.then = wait, True, self._go_on
+        else:
+            self.hold = None
+            wait.add_done_callback(lambda _: self._go_on(self.cancelled()))
+        if self.cancelled():
+            self._withdraw(self)
+        else:
+            for changed in self._watchers:
+                changed()
+
+    def _go_on(self, sent: Decision | bool) -> None:
         try:
-            self.hold = self._steps.send(decision)
-            self.hold.then = self._go_on
+            self._wait_for(self._steps.send(sent))
         except StopIteration as end:
             if not self.done():
                 self.set_result(end.value)
@@ -105,6 +136,18 @@ def begin(steps: Resumable[T]) -> T | Waiting[T]:
         return cast(T, end.value)
 
 
+def was_long(begun: object) -> bool:
+    """Whether what `begin` gave has taken so long that a host may have closed its connection meanwhile."""
+    return isinstance(begun, Waiting) and (begun.was_held or time.monotonic() > begun.since + LONG_SECONDS)
+
+
+def result_of(job: Job[T]) -> Resumable[T]:
+    """Raises `JobFailed` if the caller has gone meanwhile, so that nothing is decided for it."""
+    if (yield job):
+        raise JobFailed("its caller has given it up")
+    return job.result()
+
+
 def _subject(request: Request) -> tuple[str, str]:
     return request.action, target(ACTION_TYPE, request.action, request.input)
 
@@ -116,9 +159,11 @@ def _tally(counter: Counter[T], key: T, change: int) -> None:
 
 
 class Holds:
-    def __init__(self, point: DecisionPoint, has_approvers: bool) -> None:
+    def __init__(
+        self, point: DecisionPoint, has_approvers: bool, provided: Callable[[Request], Resumable[monitor.Answers]]
+    ) -> None:
         """While any is `waiting`, the owner calls `tick` every `TICK_SECONDS`."""
-        self.point, self._has_approvers = point, has_approvers
+        self.point, self._has_approvers, self._provided = point, has_approvers, provided
         self.waiting: dict[str, Hold] = {}
         """By id, in the order of their arrival."""
         self.is_delaying = False
@@ -147,7 +192,8 @@ class Holds:
         self.waiting[hold.id] = hold
         self._count(hold, 1)
         self._wake()
-        return (yield hold)
+        decision: Decision = yield hold
+        return decision
 
     def _count(self, hold: Hold, change: int) -> None:
         self._weight += change * hold.weight
@@ -168,19 +214,29 @@ class Holds:
         return self._end(hold, Trigger.GIVE_UP, self._refusal(hold, cause, why))
 
     def _end(self, hold: Hold, trigger: Trigger, decision: Decision) -> Decision:
-        hold.state = TRANSITIONS[hold.state][trigger]
+        hold.state, hold.last = TRANSITIONS[hold.state][trigger], decision
         del self.waiting[hold.id]
         self._count(hold, -1)
         hold.then(decision)
         return decision
 
-    def _release(self, hold: Hold) -> Decision:
+    def _release(self, hold: Hold, is_approved: bool = False) -> Decision | Waiting[Decision]:
+        return begin(self._releasing(hold, is_approved))
+
+    def _releasing(self, hold: Hold, is_approved: bool) -> Resumable[Decision]:
         point = self.point
+        hold.release = mark = object()
+        answers = yield from self._provided(hold.request)
+        if hold.last is not None or hold.release is not mark:  # It has been given up, or the policy has changed.
+            return hold.latest if hold.last is None else hold.last
+        hold.release = None
+        if is_approved:
+            del hold.deadlines["ask"]
         for request, lease in hold.earlier:
             if (denial := point.review(request, lease)) is not None:
                 return self._give_up(hold, Cause.WITHDRAWN, f"While it waited, {denial.reason}")
         retry, admitted = Retry(hold.id, hold.approved_rules, hold.approver), hold.latest.decision.admitted
-        decision = point.decide(hold.request, admitted=admitted, lease=hold.lease, retry=retry)
+        decision = point.decide(hold.request, admitted=admitted, lease=hold.lease, retry=retry, answers=answers)
         if not isinstance(decision, Held):
             return self._end(hold, Trigger.RELEASE, decision)
         hold.state = TRANSITIONS[hold.state][Trigger.HOLD]
@@ -191,11 +247,10 @@ class Holds:
             return self._give_up(hold, Cause.WITHDRAWN, "It now needs a person's yes")
         return decision
 
-    def approve(self, hold: Hold, approver: str) -> Decision:
+    def approve(self, hold: Hold, approver: str) -> Decision | Waiting[Decision]:
         """It approves the rules that the approver was shown, and no other."""
         hold.approved_rules, hold.approver = hold.approved_rules | {rule.id for rule in hold.rules}, approver
-        del hold.deadlines["ask"]
-        return self._release(hold)
+        return self._release(hold, is_approved=True)
 
     def decline(self, hold: Hold, approver: str, note: str) -> Decision:
         hold.approver = approver
@@ -234,7 +289,7 @@ class Holds:
             return
         self._is_busy, now = True, self.point.stamp()
         try:
-            for hold in [hold for hold in self.waiting.values() if not hold.asks]:
+            for hold in [hold for hold in self.waiting.values() if not (hold.asks or hold.release)]:
                 if hold.id in self.waiting and not self._still_holds(self.point.probe(hold.latest), hold):
                     self._release(hold)
         finally:
@@ -255,7 +310,7 @@ class Holds:
         if self.point.time != self._probed or self.point.clock_has_moved_on():
             self._release_lapsed()
         now = time.monotonic()
-        for hold in [hold for hold in self.waiting.values() if hold.deadline <= now]:
+        for hold in [hold for hold in self.waiting.values() if hold.deadline <= now and not hold.release]:
             limit = duration_text(hold.timeout)
             why = f"Nobody approved it within {limit}" if hold.asks else f"It had not lapsed after {limit}"
             self.withdraw([hold], why, Cause.EXPIRED)

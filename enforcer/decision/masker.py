@@ -39,6 +39,13 @@ _SIGN_CHARS = 3
 _encode = msgspec.json.Encoder().encode
 
 
+class Abridged(dict[str, Any]):
+    """In place of an input that is too large to be decided: the fields that name its target, which are masked."""
+
+    sha256: str
+    """Of the whole input, masked."""
+
+
 class Masker:
     """With no known secrets, and until `mask_forms`, it masks nothing. That is how an `Engine` has it."""
 
@@ -68,6 +75,8 @@ class Masker:
     def logged(self, data: Any, *place: str) -> Any:
         """Some JSON as rules and the log get it. `place` is its path in an event, such as `input`."""
         if data is None or not self.is_on or (isinstance(data, dict) and self._is_clean(data)):
+            return data
+        if isinstance(data, Abridged):
             return data
         return self._forms.masked(self.known(data), *place) if self._forms else self.known(data)
 
@@ -177,6 +186,10 @@ class FormMasker:
     @cached_property
     def _tested(self) -> _Tested:
         return _Tested(self._rules)
+
+    def __getstate__(self) -> dict[str, _Tested]:
+        """A worker process needs no more than this."""
+        return {"_tested": self._tested}
 
     def masked(self, data: Any, *place: str) -> Any:
         """A copy of some JSON. `place` is its path in an event, such as `input`."""

@@ -7,12 +7,12 @@ a budget exact.
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct, structs
 
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision import denials
+from enforcer.decision import denials, large
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
 from enforcer.decision.recent import Open, Recent
 from ingest.conform import Mismatch
@@ -21,13 +21,13 @@ from ingest.event import HELD, SECOND, Cause, Event, Retry, Verdict
 from ingest.log.row import Row, notes_of, to_event, to_row
 from ingest.plain import MAX_PROBLEMS
 from ingest.requests import DEFAULT_SESSION, EventBuilder, Outcome, Request, refitted
-from ingest.schema import Schema
+from ingest.schema import RecordOf, Schema
 from ingest.text import shorten
 from ingest.values import Entity, Record
 from ingest.vocabulary import target
 from rules import monitor
 from rules.later import Later
-from rules.needs import needs
+from rules.needs import fields_read, needs
 
 UNKNOWN_ACTION_TYPE = "?"
 
@@ -65,7 +65,7 @@ class Ledger(Protocol):
         self, request: Request, action: Entity, now: int, cause: Cause, answer: Decision, notes: Record
     ) -> None: ...
 
-    def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
+    def ended(self, event: Event, channel: str, error: str | None, notes: Record, is_shrunk: bool) -> Event:
         """Returns the event as it was recorded, which is what rules must see."""
 
 
@@ -187,6 +187,16 @@ class DecisionPoint:
             return _listed(problems) or f"the kind `{event.kind}` does not get a verdict"
         return event
 
+    def provider_calls(self, request: Request) -> list[monitor.ProviderCall]:
+        """Those that `decide` would make. A request that it would refuse has none."""
+        try:
+            if not self._monitor.calls_on(self._builder.action(request.action)) or self.suspension(request.session):
+                return []
+        except InputError:
+            return []
+        event = self._typed(request, self.time, "0")
+        return [] if isinstance(event, str) else self._monitor.provider_calls(event)
+
     def decide(
         self,
         request: Request,
@@ -195,6 +205,7 @@ class DecisionPoint:
         admitted: bool = False,
         lease: Lease | None = None,
         retry: Retry | None = None,
+        answers: monitor.Answers | None = None,
     ) -> Decision:
         """A request that is `admitted` needs no `permit`. `lease` is filled in, for asking about it again."""
         if now is None:
@@ -212,7 +223,7 @@ class DecisionPoint:
         try:
             if self.fault:
                 raise RuntimeError(self.fault)
-            decision = self._monitor.decide(event)
+            decision = self._monitor.decide(event, answers)
             if admitted or retry:
                 decision = self._monitor.amended(decision, admitted, retry.approved_rules if retry else frozenset())
             if lease:
@@ -334,7 +345,7 @@ class DecisionPoint:
             if is_same:
                 decision = self.later.review(event, was, lease.settled)
             else:  # What a new policy's conditions would have been then is not known.
-                decision = self._monitor.decide(event := refitted(event, self._monitor.program.schema))
+                decision = self._monitor.decide(event := refitted(event, self._monitor.program.schema), was.provided)
                 decision = self._monitor.amended(decision, was.admitted, was.approved_rules)
                 if decision.verdict == "allow":
                     lease.event, lease.decision, lease.decider = event, decision, self._monitor
@@ -384,9 +395,24 @@ class DecisionPoint:
         denied = request.recorded.verdict == "deny"
         self._recent.add(request.request_id, _DENIED if denied else State.ENDED if ended else Open(request, channel))
 
-    def outcome(self, outcome: Outcome, now: int) -> list[str]:
+    def open_event(self, request_id: str) -> Event:
+        """That of a request whose outcome can be reported. Otherwise this raises `OutcomeError`."""
+        return self._recent.open(request_id).event
+
+    def output_form(self, action: Entity, kind: str | None) -> large.OutputForm:
+        try:
+            places = self._builder.output_places(self._builder.action(str(action)), kind)
+        except InputError as error:
+            raise OutcomeError(f"the outcome is not valid: {error}", 400) from None
+        declared = self.schema.actions[action].context.attributes.get("output")
+        read = large.read_within(places, fields_read(self._monitor.program)) if places else None
+        return large.OutputForm(
+            declared if isinstance(declared, RecordOf) else RecordOf(), self.schema.entity_types, read
+        )
+
+    def outcome(self, outcome: Outcome, now: int, output: large.Output | None = None) -> list[str]:
         """Returns the outputs that are not in the schema. The action has happened, so they do not stop it counting."""
-        undeclared = self.end(self._recent.open(outcome.request_id), outcome, now)
+        undeclared = self.end(self._recent.open(outcome.request_id), outcome, now, output)
         self._recent.close(outcome.request_id, _REPORT)
         return undeclared
 
@@ -394,21 +420,23 @@ class DecisionPoint:
         """The request that has just been allowed. From now on only the taker can `end` it."""
         return self._recent.close(request_id, _TAKE)
 
-    def end(self, found: Open, outcome: Outcome, now: int) -> list[str]:
-        problems: list[Mismatch] = []
+    def end(self, found: Open, outcome: Outcome, now: int, output: large.Output | None = None) -> list[str]:
+        """An `output` that a worker has prepared takes the place of the outcome's, which is then empty."""
+        problems = output.problems if output else []
         try:
             undeclared = self._builder.undeclared_outputs(found.event, outcome)
-            event = self._builder.outcome(found.event, outcome, now, problems)
+            event = self._builder.outcome(found.event, outcome, now, problems, output.value if output else None)
             if problems:
                 raise InputError(_listed(problems))
             if self._ledger:
-                event = self._ledger.ended(event, found.channel, outcome.error, undeclared)
+                notes = output.notes if output else large.note("undeclared_output", undeclared) if undeclared else {}
+                event = self._ledger.ended(event, found.channel, outcome.error, notes, output is not None)
         except InputError as error:
             raise OutcomeError(f"the outcome is not valid: {error}", 400) from None
         except StateError as error:
             raise OutcomeError(f"the outcome could not be recorded: {error}", 503) from None
         self._commit(event, None)
-        return list(undeclared)
+        return output.undeclared if output else list(undeclared)
 
     def _commit(self, event: Event, verdict: Verdict | None) -> None:
         if self._tap is not None:

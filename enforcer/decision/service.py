@@ -4,6 +4,7 @@ It relies on two things. Nothing reaches the decision point but through it, so n
 enforcement point awaits `sync` before it lets the effect of a verdict or an outcome be seen.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,22 +12,26 @@ from typing import Any
 from msgspec import Struct, structs
 
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision import denials
-from enforcer.decision.holds import Earlier, Holds, Resumable, Waiting, begin
+from enforcer.base.workers import LARGE_BYTES, Workers
+from enforcer.decision import denials, large
+from enforcer.decision.holds import LONG_SECONDS, Earlier, Holds, Resumable, Waiting, begin
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
 from enforcer.decision.masker import Masker
 from enforcer.decision.point import DecisionPoint, Held, Lease
 from enforcer.decision.policy import Policy
+from enforcer.decision.preparer import Preparer
 from enforcer.decision.recent import Open
 from enforcer.decision.toolbox import Toolbox
 from ingest.event import Cause, Retry
 from ingest.requests import MAX_REQUEST_BYTES, TOO_LARGE, Outcome, Request
+from rules.monitor import Answers
 
+_MAX_DETAIL_CHARS = 2 * MAX_REQUEST_BYTES
 _FINISH = Trigger.FINISH  # To look a member up takes as long as a call, and this is on the path of each file opened.
 
 
 class Claim(Struct, eq=False):
-    """One request of an operation. The enforcement point describes it, and the service fills in the last three."""
+    """One request of an operation. The enforcement point describes it, and the service fills in the last five."""
 
     request: Request
     admitted: bool = False
@@ -41,6 +46,9 @@ class Claim(Struct, eq=False):
     state: State = State.NEW
     decision: Decision | None = None
     open: Open | None = None
+    is_masked: bool = False
+    answers: Answers | None = None
+    """Those of its providers, once it has been prepared."""
 
 
 class Denial(Struct):
@@ -88,6 +96,13 @@ class Grant(Struct):
                 result = claim.output if output is None else output
                 point.end(found, Outcome("", None if error else result, error), point.stamp())
 
+    def finish_prepared(self, output: large.Output) -> None:
+        """As `finish`, for one request, with what `Preparer.output` has just given."""
+        point, (claim,) = self.service.point, self.claims
+        if claim.open and (ended := TRANSITIONS[claim.state].get(_FINISH)):
+            claim.state = ended
+            point.end(claim.open, Outcome("", {}), point.stamp(), output)
+
     def split(self) -> list["Grant"]:
         """A grant for each request, where their outcomes differ."""
         return [Grant(self.service, [claim], self.has_waited) for claim in self.claims]
@@ -99,6 +114,12 @@ def _corrected(found: Open, inputs: dict[str, Any]) -> Open:
         return found
     change = {"input": offered | inputs}
     return Open(structs.replace(event, fields=event.fields | change, context=event.context | change), found.channel)
+
+
+def _within_limit(detail: str) -> str:
+    if len(detail) <= _MAX_DETAIL_CHARS:
+        return detail
+    return f"(only the start of {len(detail):,} characters is shown)\n{detail[:_MAX_DETAIL_CHARS]}"
 
 
 def _approval_of_its_link(request: Request, earlier: Earlier) -> Retry | None:
@@ -124,11 +145,14 @@ class DecisionService:
         has_approvers: bool,
         masker: Masker | None = None,
         synced: Callable[[], Awaitable[None]] | None = None,
+        workers: Workers | None = None,
     ) -> None:
+        """Without `workers`, large messages and providers are dealt with in the caller's own thread."""
         self.policy, self.point, self.masker = policy, point, masker or Masker()
         self.synced = synced
         """With `serve --sync`, it returns once every event so far is on the disk."""
-        self.holds = Holds(point, has_approvers)
+        self.preparer = Preparer(policy, point, self.masker, workers)
+        self.holds = Holds(point, has_approvers, self.preparer.answers)
         self.toolbox = Toolbox(point, policy.compiled.staging, warn, self.masker)
         self._on_suspension: list[Callable[[], None]] = []
 
@@ -138,7 +162,12 @@ class DecisionService:
         self.point.install(policy.monitor)
         self.masker.mask_forms(policy.compiled.rules)
         self.toolbox.install(policy.compiled.staging)
+        self.preparer.install(policy)
         self.holds.policy_changed()
+
+    @property
+    def may_wait(self) -> bool:
+        return self.point.may_hold or self.preparer.providers is not None
 
     async def sync(self) -> None:
         """Raises `StateError` if the events so far should be on the disk and cannot be."""
@@ -146,6 +175,12 @@ class DecisionService:
             await self.synced()
 
     # For an enforcement point that keeps its grants.
+
+    def prepare(self, claims: Sequence[Claim], is_large: bool) -> Resumable[None]:
+        """Does all that could make these wait, but for a hold, so that they can be decided with nothing between."""
+        prepared = yield from self.preparer.requests([claim.request for claim in claims], is_large)
+        for claim, (request, answers) in zip(claims, prepared, strict=True):
+            claim.request, claim.answers, claim.is_masked = request, answers, True
 
     def authorize(
         self,
@@ -155,29 +190,42 @@ class DecisionService:
         detail: Callable[[], str] = str,
         source: bytes | None = None,
         operation: str = "operation",
+        was_held: bool = False,
     ) -> Resumable[Grant | Denial]:
         """Decides the requests in order, as far as the first denial. Those before a denial end with an error.
 
         The requests in `earlier` must still be allowed when one of these is released, and each of these joins them.
         An approver is shown the `detail` beside a held request. `operation` is what the error calls them all.
+        It `was_held` if one in `earlier` has been, since these were prepared.
         """
         point, holds, grant = self.point, self.holds, Grant(self, claims)
-        if source is None or self.masker.may_be_in(source):
+        is_large = source is not None and len(source) > LARGE_BYTES
+        if (is_large or self.preparer.providers) and claims and claims[0].answers is None:
+            since = time.monotonic()
+            yield from self.prepare(claims, is_large)
+            grant.has_waited = time.monotonic() > since + LONG_SECONDS
+        if source is None or is_large or self.masker.may_be_in(source):
             for claim in claims:
-                claim.request = self._masked(claim.request)
+                claim.request = claim.request if claim.is_masked else self._masked(claim.request)
                 claim.output = claim.output and self.masker.logged(claim.output, "output")
         for claim in claims:
             request = claim.request
             if source and len(source) > MAX_REQUEST_BYTES:
                 return Denial(claim, self._too_large(request))
+            if was_held and self.preparer.providers and (stale := (yield from self._provide_again(claim, earlier))):
+                with suppress(OutcomeError):
+                    grant.finish(error=denials.later_denied(operation))
+                return stale
             if earlier is not None and point.may_hold:
                 claim.lease = claim.lease or Lease(related_actions=None)
             approval = claim.approval or (_approval_of_its_link(request, earlier) if earlier else None)
             now = holds.time_for(request) if holds.is_delaying else None
-            decision = point.decide(request, now, admitted=claim.admitted, lease=claim.lease, retry=approval)
+            decision = point.decide(
+                request, now, admitted=claim.admitted, lease=claim.lease, retry=approval, answers=claim.answers
+            )
             if isinstance(decision, Held):
-                claim.lease, grant.has_waited = claim.lease or Lease(related_actions=None), True
-                shown = self.masker.logged(detail())
+                claim.lease, grant.has_waited, was_held = claim.lease or Lease(related_actions=None), True, True
+                shown = self.masker.logged(_within_limit(detail()))
                 decision = yield from holds.wait(request, decision, claim.lease, [*(earlier or ())], shown)
             claim.decision = decision
             if decision.verdict != "allow":
@@ -189,6 +237,17 @@ class DecisionService:
             if claim.lease and earlier is not None:
                 earlier.append((request, claim.lease))
         return grant
+
+    def _provide_again(self, claim: Claim, earlier: Earlier | None) -> Resumable[Denial | None]:
+        """No answer from before a hold is used after it. A denial, if an earlier request has lapsed in this wait."""
+        claim.answers = yield from self.preparer.answers(claim.request)
+        for request, lease in earlier if earlier and claim.answers else ():
+            if (denial := self.point.review(request, lease)) is not None:
+                why = f"While it waited, {denial.reason}"
+                claim.state = TRANSITIONS[claim.state][Trigger.DENY]
+                claim.decision = self.point.refuse(claim.request, self.point.stamp(), Cause.WITHDRAWN, why)
+                return Denial(claim, claim.decision)
+        return None
 
     def refuse(self, request: Request, why: str, gate: str) -> Denial:
         """Records that an enforcement point has denied a request at its own `gate`, without asking the policy."""
@@ -208,24 +267,33 @@ class DecisionService:
 
     # For a caller of the API, which has only a request's id to report its outcome under.
 
-    def decide(self, request: Request, source: bytes = b"", at: int | None = None) -> Decision | Waiting[Decision]:
+    def decide(
+        self, request: Request, source: bytes = b"", at: int | None = None, *, is_masked: bool = False
+    ) -> Decision | Waiting[Decision]:
         """A request that is decided `at` a given time does not wait, since that clock is not the real one."""
-        if self.masker.is_on:
+        if self.masker.is_on and not is_masked:
             request = self.masker.message(request, source)
         if len(source) > MAX_REQUEST_BYTES:
             return self._too_large(request)
+        if self.preparer.providers:
+            return begin(self._decide_when_provided(request))
         holds = self.holds
         decision = self.point.decide(request, holds.time_for(request) if holds.is_delaying and at is None else at)
         if not isinstance(decision, Held):
             return decision
         return begin(holds.wait(request, decision)) if at is None else Decision(*decision)
 
-    def can_batch(self, source: bytes) -> bool:
+    def _decide_when_provided(self, request: Request) -> Resumable[Decision]:
+        holds, answers = self.holds, (yield from self.preparer.answers(request))
+        decision = self.point.decide(request, holds.time_for(request) if holds.is_delaying else None, answers=answers)
+        return (yield from holds.wait(request, decision)) if isinstance(decision, Held) else decision
+
+    def can_batch(self) -> bool:
         """Under `@delay`, a request that has waited may have to be decided in the midst of a batch."""
-        return len(source) <= MAX_REQUEST_BYTES and not self.point.may_delay
+        return not (self.point.may_delay or self.preparer.providers)
 
     def decide_all(self, requests: Sequence[Request], sources: Sequence[bytes]) -> list[Decision | Waiting[Decision]]:
-        """As `decide` on each, but quicker. It is for those that it `can_batch`."""
+        """As `decide` on each, but quicker. It is for small ones, if it `can_batch`."""
         requests = [*map(self.masker.message, requests, sources)]
         return [
             begin(self.holds.wait(request, decision)) if isinstance(decision, Held) else decision
@@ -237,6 +305,14 @@ class DecisionService:
         if self.masker.is_on:
             outcome = self.masker.message(outcome, source)
         return self.point.outcome(outcome, self.point.stamp() if at is None else at)
+
+    def report_large(self, outcome: Outcome, output: bytes | None) -> Resumable[list[str]]:
+        """As `report`, for an outcome that has been masked, and its pickled output."""
+        prepared = None
+        if output is not None:
+            request = self.point.open_event(outcome.request_id)
+            prepared, outcome.output = (yield from self.preparer.output(output, request, outcome.kind)), {}
+        return self.point.outcome(outcome, self.point.stamp(), prepared)
 
     # Suspensions.
 

@@ -69,8 +69,8 @@ class Connection:
             self._close_upstream()
             stream.close()
 
-    async def _require_client(self) -> None:
-        if self._stream.has_ended():
+    async def _require_client(self, is_held: bool) -> None:
+        if is_held and self._stream.has_ended():
             raise Dropped
 
     @property

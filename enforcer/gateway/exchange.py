@@ -172,15 +172,14 @@ class Exchange:
 
     async def _steps(self, upstream: Upstream) -> bool:
         gate, inputs = self.gate, self.inputs()
-        may_be_held = gate.point.may_hold
-        may_change = may_be_held or any(filter_.may_rewrite for filter_ in self.filters)
+        may_change = gate.service.may_wait or any(filter_.may_rewrite for filter_ in self.filters)
         request = self._prepared(upstream, inputs)
         gate.review(upstream.grants)
         is_streamed = self.length > len(self.content)
         lasts = is_streamed or self.is_websocket or not upstream.is_used or bool(gate.synced) or may_change
         grant = await gate.ask(REQUEST, inputs, lasts, self.detail)
         self._grants = [*upstream.grants, grant]
-        self._reviewed_at = 0 if gate.synced or may_be_held else gate.point.time
+        self._reviewed_at = 0 if gate.synced or may_change else gate.point.time
         failure = "the client went away"
         try:
             has_waited = grant.has_waited

@@ -9,7 +9,7 @@ from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials
 from enforcer.decision.calls import Calls
 from enforcer.decision.event_loop import awaited
-from enforcer.decision.holds import Resumable, Waiting, begin
+from enforcer.decision.holds import Resumable, Waiting, begin, was_long
 from enforcer.decision.point import DecisionPoint, Lease
 from enforcer.decision.service import Claim, DecisionService, Grant
 from enforcer.http.refusals import Refusal
@@ -71,6 +71,13 @@ class Gate(Struct):
         headers = [(b"Retry-After", b"%d" % seconds)] if seconds else []
         raise self._refusal(claim.request, answer.decision, *headers)
 
+    def _report_holds(self, begun: Waiting[Any]) -> None:
+        def changed() -> None:
+            if hold := begun.hold:
+                self.denied(hold.request.action, "", hold.first)
+
+        begun.watch(changed)
+
     async def ask(
         self,
         action: str,
@@ -87,7 +94,7 @@ class Gate(Struct):
         claim = Claim(self._request(action, inputs), lease=lease, approval=after.approval if after else None)
         begun = begin(self._authorize(claim, detail))
         if isinstance(begun, Waiting):
-            self.denied(action, "", begun.hold.first)
+            self._report_holds(begun)
         grant = await awaited(begun)
         try:
             await self.durable()
@@ -101,12 +108,12 @@ class Gate(Struct):
         if not effects:
             return False
         begun = begin(self.calls.admit(effects, self.session, "network", detail=detail))
-        if has_waited := isinstance(begun, Waiting):
-            self.denied(effects[0].action, "", begun.hold.first)
+        if isinstance(begun, Waiting):
+            self._report_holds(begun)
         if (denial := await awaited(begun)) is not None:
             raise self._refusal(self._request(effects[0].action, effects[0].input), denial)
         await self.durable()
-        return has_waited
+        return was_long(begun)
 
     def refuse(self, action: str, inputs: dict[str, Any], why: str, gate: str = denials.FLOOR) -> Refusal:
         """Record that the gateway refuses this without asking."""

@@ -17,7 +17,7 @@ from enforcer.http.targets import Origin
 if TYPE_CHECKING:
     from enforcer.mcp.catalog import Catalog
     from enforcer.mcp.conversation import Conversation
-    from enforcer.tokenise.guards import Guard, Protection
+    from enforcer.tokenise.worker import Protected, TokenWorker
 
 
 class Gateway(Struct):
@@ -27,7 +27,7 @@ class Gateway(Struct):
     spools: Spools
     warn: Callable[[str], None]
     mcp_servers: tuple[Remote, ...] = ()
-    protection: "Protection | None" = None
+    protection: "TokenWorker | None" = None
     mcp_sessions: "dict[object, tuple[Catalog, Conversation]]" = {}
     """The least recently used first."""
     mcp_ids: WeakValueDictionary[tuple[str, bytes], set[str]] = field(default_factory=WeakValueDictionary)
@@ -41,10 +41,10 @@ class Gateway(Struct):
                 return server
         return None
 
-    def guard_at(self, server: Remote | None, origin: Origin, path: str) -> "Guard | None":
+    def protected_at(self, server: Remote | None, origin: Origin, path: str) -> "Protected | None":
         """What `[protect]` asks for there, if anything."""
         if self.protection is None:
             return None
         if server:
-            return self.protection.guard(server.name, origin, path, server.route.destinations)
-        return self.protection.guard(None, origin, path)
+            return self.protection.at(server.name, origin, path, server.route.destinations)
+        return self.protection.at(None, origin, path)

@@ -7,17 +7,23 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import posix
 import sys
+import time
 
 SECONDS = 20
-"""Of silence. While a call is held, `serve` sends a space each second."""
+"""Of silence. While a call waits, `serve` sends a space each second."""
+PULSE_SECONDS = 5
+"""A `serve` that has touched its socket's file this recently is only busy."""
 LONGEST = 3600
 """`serve` then gives a held call up. The harness's own limit, at which it would let the call run, is set above this."""
 INSIDE, INSIDE_PORT = "/run/enforcer/hook", 43181
 _NO_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
 
 
-def _time_out(*_: object) -> None:
-    raise TimeoutError(f"there was no answer within {SECONDS} seconds")
+def _is_busy(state: str) -> bool:
+    try:
+        return abs(time.time() - posix.stat(f"{state}/serve.sock").st_mtime) < PULSE_SECONDS
+    except OSError:
+        return False
 
 
 def _connect(state: str) -> _socket.socket:
@@ -32,7 +38,13 @@ def _connect(state: str) -> _socket.socket:
 
 
 def _ask(harness: str, state: str, workspace: str) -> bytes:
-    _signal.signal(_signal.SIGALRM, _time_out)
+    def time_out(*_: object) -> None:
+        if time.monotonic() + SECONDS > deadline or not _is_busy(place):
+            raise TimeoutError(f"there was no answer within {SECONDS} seconds")
+        _signal.alarm(SECONDS)
+
+    deadline, place = time.monotonic() + LONGEST, state if state.startswith("/") else "."
+    _signal.signal(_signal.SIGALRM, time_out)
     _signal.alarm(SECONDS)
     payload = b"".join(iter(lambda: posix.read(0, 1 << 20), b""))
     names = [text.encode(errors="surrogateescape") for text in (harness, workspace)]

@@ -15,7 +15,6 @@ from ingest.harnesses.descriptor import Hooks, Moment, Payload
 from ingest.text import shorten
 from ingest.tools.call import Ending, ToolCall
 from ingest.tools.loose_json import canonical_json, decode_shallow
-from ingest.tools.mappers import Mapper
 from ingest.tools.results import mcp_ending, text_of
 
 PREFIX = b"hook "
@@ -29,8 +28,8 @@ class Hook(Struct):
     """None before the call."""
     workspace: str
     search_path: str
-    attached: Mapper | None = None
-    """For a prompt, which is no tool call: what gives the requests for its files."""
+    is_prompt: bool = False
+    """A prompt is no tool call. Its harness's `attached` gives the requests for its files."""
 
 
 def _sender(installed_for: str, event: object) -> tuple[str, Hooks]:
@@ -78,5 +77,5 @@ def read(line: bytes, mask: Callable[[Any], Any]) -> Hook:
     except ValueError as error:
         raise InputError(f"denied because this is not a hook's payload: {error}") from None
     id_ = payload.tool_use_id or hashlib.sha256(canonical_json([call.tool, call.arguments]).encode()).hexdigest()
-    attached = hooks.attached if moment == "prompt" else None
-    return Hook(call, id_, _ending(hooks, moment, payload), workspace, search_path, attached)
+    is_prompt = moment == "prompt" and hooks.attached is not None
+    return Hook(call, id_, _ending(hooks, moment, payload), workspace, search_path, is_prompt)

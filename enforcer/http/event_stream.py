@@ -1,5 +1,6 @@
 """Server-sent events, taken out of a body that comes in pieces."""
 
+import io
 import re
 from collections.abc import Iterator
 
@@ -17,13 +18,14 @@ def is_message(fields: bytes) -> bool:
 
 class EventReader:
     def __init__(self, limit: int) -> None:
-        self._limit, self._line, self._data = limit, bytearray(), bytearray()
+        self._limit = limit
+        self._line, self._data = io.BytesIO(), io.BytesIO()  # Unlike a `bytearray`, each gives its bytes with no copy.
         self._fields: dict[bytes, bytes] = {}
         self._after_return, self._mark = False, _BYTE_ORDER_MARK
 
     @property
     def held(self) -> int:
-        return len(self._line) + len(self._data) + sum(map(len, self._fields.values()))
+        return self._line.tell() + self._data.tell() + sum(map(len, self._fields.values()))
 
     def feed(self, piece: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Each event that is now complete: its other fields as lines, and its data."""
@@ -32,17 +34,17 @@ class EventReader:
             if follows_return:  # A line's end may be cut between its CR and its LF.
                 piece = piece.removeprefix(b"\n")
         for part in piece.splitlines(keepends=True):
-            self._line += (text := part.rstrip(b"\r\n"))
+            self._line.write(text := part.rstrip(b"\r\n"))
             if self.held > self._limit:
                 raise Malformed(f"an event is larger than the limit of {self._limit:,} bytes")
             if len(text) == len(part):
                 return
-            line, self._line, self._mark = bytes(self._line).removeprefix(self._mark), bytearray(), b""
-            name, _, value = line.partition(b":")
-            if name == b"data":
-                self._data += value.removeprefix(b" ") + b"\n"
+            line, self._line, self._mark = self._line.getvalue().removeprefix(self._mark), io.BytesIO(), b""
+            if line.startswith(b"data:") or line == b"data":
+                self._data.writelines((memoryview(line)[5 + line.startswith(b" ", 5) :], b"\n"))
             elif _KEPT.fullmatch(line):
-                self._fields[name] = line + b"\n"
+                self._fields[line.partition(b":")[0]] = line + b"\n"
             elif not line:
-                fields, data, self._fields, self._data = self._fields, self._data, {}, bytearray()
-                yield b"".join(fields.values()), bytes(memoryview(data)[:-1])
+                fields, data, self._fields, self._data = self._fields, self._data, {}, io.BytesIO()
+                data.truncate(max(0, data.tell() - 1))
+                yield b"".join(fields.values()), data.getvalue()

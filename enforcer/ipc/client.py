@@ -25,7 +25,7 @@ from enforcer.base.paths import (
 from enforcer.base.types import ArgumentError, Decision, OutcomeError
 
 _HELD_SECONDS = 10
-"""While a request is held, `serve` sends a space each second."""
+"""While a request waits, `serve` sends a space each second."""
 
 
 def _plain(value: object) -> object:

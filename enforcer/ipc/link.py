@@ -3,6 +3,7 @@
 import os
 import socket
 import struct
+import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Protocol
 
 import msgspec
 
-from enforcer.base.paths import HANDOVER_SOCKET, socket_address
+from enforcer.base.paths import HANDOVER_SOCKET, SOCKET, socket_address
 from enforcer.config.packs import packs_for
 from enforcer.ipc.messages import (
     RELEASED,
@@ -35,7 +36,7 @@ from ingest.text import read_text
 ASKED_BEFORE_BUFFERING = 200
 """To load the evaluator takes about as long as this many round trips, so a short run does without."""
 
-_ANSWER_SECONDS = 30
+_ANSWER_SECONDS, _PULSE_SECONDS = 30, 5
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Answer).decode
@@ -74,7 +75,7 @@ def policy_texts(files: dict[str, str], state: Path, config: str | None) -> dict
 
 class Link:
     def __init__(self, state: Path, session: str) -> None:
-        self._state, self.session = state, session
+        self._state, self._pulse, self.session = state, state / SOCKET, session
         self.released: list[Released] = []
         """Those that have come, for whoever waits for them to take."""
         self._unread = b""
@@ -92,13 +93,22 @@ class Link:
             raise
 
     def exchange(self, message: Attach | OpenBuffer | _Question) -> bytes:
-        try:
-            self.socket.sendall(_encode(message) + b"\n")
-        except OSError as error:
-            raise _lost(error) from None
+        data = _encode(message) + b"\n"
+        while data:
+            try:
+                data = data[self.socket.send(data) :]
+            except OSError as error:
+                self._require_pulse(error)
         while not (line := self.hear()):
             pass
         return line
+
+    def _require_pulse(self, error: OSError) -> None:
+        """A `serve` that is silent may only be busy. It then keeps touching its socket's file."""
+        with suppress(OSError):
+            if isinstance(error, BlockingIOError) and abs(time.time() - self._pulse.stat().st_mtime) < _PULSE_SECONDS:
+                return
+        raise _lost(error) from None
 
     def hear(self) -> bytes:
         """Reads once, and returns an answer if that completes one."""
@@ -106,10 +116,11 @@ class Link:
             if not (chunk := self.socket.recv(65536)):
                 raise _lost(None)
         except OSError as error:
-            raise _lost(error) from None
+            self._require_pulse(error)
+            return b""
         *lines, self._unread = (self._unread + chunk).split(b"\n")
         answer = b""
-        for line in lines:
+        for line in map(bytes.lstrip, lines):  # While an answer waits for a provider, a space comes each second.
             if line.startswith(RELEASED):
                 self.released.append(msgspec.json.decode(line, type=Released))
             else:

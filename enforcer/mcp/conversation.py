@@ -7,32 +7,30 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 
 from enforcer.base.types import Decision, OutcomeError
+from enforcer.base.workers import LARGE_BYTES, JobFailed
 from enforcer.decision.calls import Calls, DecidedCall
-from enforcer.decision.holds import Hold, Resumable
-from enforcer.mcp import frames
+from enforcer.decision.holds import Hold, Resumable, result_of
+from enforcer.mcp import frames, reading
 from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.frames import CALL, DENIED, FAILED, INVALID, LIST, Id, Message, Refused, error_frame, params_of
 from enforcer.mcp.pending import Pending, Sent
+from enforcer.mcp.reading import MAX_KINDS_OF_INPUT, Received, Sending
 from enforcer.tokenise import GATE, Unprotectable
+from enforcer.tokenise.worker import Protected, may_hold_token
 from ingest.tools.call import Effect, Ending
-from ingest.tools.loose_json import encode
-from ingest.tools.results import mcp_ending, text_of
 from ingest.vocabulary import ACTION_TYPE, target
-
-if TYPE_CHECKING:
-    from enforcer.tokenise.guards import Guard
 
 T = TypeVar("T")
 
 CATALOG_GATE = "enforcement:catalog"
 
 _UNDECIDED = ("server/discover", "ping", frames.LISTEN)
-_MAX_KINDS_OF_INPUT = 8
+_RUBBISH = "something that is not JSON-RPC"
 _ID_TAKEN = "MCP frame refused: its id is that of a request which has had no reply"
 
 
@@ -45,7 +43,7 @@ class Peer(Struct, frozen=True):
     calls: Calls
     session: str
     denied: Callable[[str, str, Decision], None]
-    guard: "Guard | None" = None
+    protected: Protected | None = None
 
 
 class Conversation:
@@ -64,21 +62,20 @@ class Conversation:
     def needs_list(self, message: Message) -> bool:
         return message.get("method") == CALL and self._catalog.tools is None
 
-    async def list_tools(self, like: Message, send: Callable[[Message], Awaitable[None]]) -> None:
+    async def list_tools(self, like: Message, send: Callable[[Sending], Awaitable[None]]) -> None:
         """For a client that calls a tool before it has listed them. It sees none of this."""
         async with self._catalog.own_turn:
             if self._catalog.tools is None:
                 await self._read_pages(like, send)
 
-    async def _read_pages(self, like: Message, send: Callable[[Message], Awaitable[None]]) -> None:
-        meta = params_of(like).get("_meta")
-        envelope = {k: v for k, v in (meta if isinstance(meta, dict) else {}).items() if k.startswith("io.model")}
+    async def _read_pages(self, like: Message, send: Callable[[Sending], Awaitable[None]]) -> None:
+        envelope = frames.own_meta(params_of(like))
         params: dict[str, Any] = {"_meta": envelope} if envelope else {}
         while True:
             key = f"enforcer-{os.urandom(8).hex()}"
             self._own[key] = following = asyncio.get_running_loop().create_future()
             try:
-                await send({"jsonrpc": "2.0", "id": key, "method": LIST, "params": params})
+                await send(reading.small_from_client({"jsonrpc": "2.0", "id": key, "method": LIST, "params": params}))
                 if (cursor := await following) is None:
                     return
             except Refused as refusal:
@@ -115,11 +112,12 @@ class Conversation:
     def _noting(self, steps: Resumable[T], key: object) -> Resumable[T]:
         """The same steps, with each hold reported, and kept where it can be withdrawn."""
         try:
-            hold = next(steps)
+            wait = next(steps)
             while True:
-                self._held[key] = hold
-                self.peer.denied(hold.request.action, "", hold.first)
-                hold = steps.send((yield hold))
+                if isinstance(wait, Hold):
+                    self._held[key] = wait
+                    self.peer.denied(wait.request.action, "", wait.first)
+                wait = steps.send((yield wait))
         except StopIteration as end:
             self._held.pop(key, None)
             return cast(T, end.value)
@@ -128,9 +126,15 @@ class Conversation:
         self.peer.calls.service.holds.withdraw(self._held.values(), why)
 
     def _decide(
-        self, method: str, params: dict[str, Any], id_: Id | None, key: object = None, last: Sequence[Effect] = ()
+        self,
+        method: str,
+        params: dict[str, Any],
+        id_: Id | None,
+        key: object = None,
+        last: Sequence[Effect] = (),
+        effect: Effect | None = None,
     ) -> Resumable[DecidedCall]:
-        peer, effect = self.peer, frames.effect_of(self.peer.name, method, params)
+        peer, effect = self.peer, effect or frames.effect_of(self.peer.name, method, params)
         if "tool" in effect.input and (why := self._unlisted(effect.input["tool"])):
             call = DecidedCall(peer.calls.refuse(effect, peer.session, "mcp", CATALOG_GATE, why))
         else:
@@ -140,10 +144,21 @@ class Conversation:
             raise self._denial(effect, call, id_)
         return call
 
-    def from_client(self, message: Message) -> Resumable[bytes]:
+    def read_client(self, data: bytes) -> Resumable[Sending]:
+        """Raises `Refused` unless it is a message that can be judged."""
+        if len(data) <= LARGE_BYTES:
+            return reading.small_from_client(frames.from_client(data))
+        calls = self.peer.calls
+        try:
+            return (yield from calls.offload(reading.large_from_client, data, self.peer.name, calls.service.masker))
+        except JobFailed as error:
+            raise Refused(FAILED, f"MCP frame refused: it could not be read, since {error}") from None
+
+    def from_client(self, sending: Sending) -> Resumable[bytes]:
         """What the server gets, unless this raises `Refused`."""
+        message, data, protected = sending.message, sending.data, self.peer.protected
         method, params, id_ = message.get("method"), params_of(message), message.get("id")
-        data, key = encode(message), str(id_)
+        key = str(id_)
         is_free = method in _UNDECIDED or (method == "initialize" and not self.peer.is_remote)
         if (is_free or id_ is None) and (why := self.suspension):
             raise Refused(DENIED, why, id_)
@@ -160,17 +175,18 @@ class Conversation:
         if self.pending.is_full:
             raise Refused(FAILED, f"too many requests have had no reply from the MCP server `{self.peer.name}`", id_)
         resolving: Sequence[Effect] = ()
-        if (guard := self.peer.guard) and guard.resolves and method in frames.ITEMS:
+        if protected and protected.scope.resolves and method in frames.ITEMS and may_hold_token(data):
             try:
-                resolved, resolving = guard.to_server(message)
+                data, resolving = yield from protected.run(reading.to_server, data)
             except Unprotectable as error:
-                raise self._unprotectable(*guard.refusal(False, error), id_) from None
-            data = encode(resolved)
-        call = None if is_free else (yield from self._decide(method, params, id_, ("id", key), resolving))
+                raise self._unprotectable(*protected.scope.refusal(False, error), id_) from None
+        call = (
+            None if is_free else (yield from self._decide(method, params, id_, ("id", key), resolving, sending.effect))
+        )
         for uri in frames.subscriptions(method, params):
             yield from self._decide(frames.SUBSCRIBE, {"uri": uri}, id_, ("id", key))
         if self.pending.is_taken(id_):  # In another conversation of the same session, while this was held.
-            self._end(call, Ending("error", _ID_TAKEN))
+            yield from self._end(call, Ending("error", _ID_TAKEN))
             raise Refused(INVALID, _ID_TAKEN, id_)
         self.pending.add(id_, method, params, call)
         return data
@@ -186,38 +202,59 @@ class Conversation:
             return error_frame(id_, refusal.code, refusal.text)
         return data
 
-    def from_server(self, data: bytes) -> Resumable[bytes | None]:
-        """What the client gets."""
-        message = frames.from_server(data)
-        if message is None:
-            self.pending.doubt()
+    def read_server(self, data: bytes) -> Resumable[Received | str]:
+        """The message, or else what the server has sent."""
+        peer, lists, is_large = self.peer, self.pending.lists, len(data) > LARGE_BYTES
+        if not (peer.protected or is_large):
+            return reading.from_server(None, data, lists, is_large) or _RUBBISH
+        try:
+            with self.pending.reading():
+                if peer.protected:
+                    steps = result_of(peer.protected.submit(reading.from_server, data, lists, is_large))
+                else:
+                    steps = peer.calls.offload(reading.from_server, None, data, lists, is_large)
+                return (yield from steps) or _RUBBISH
+        except JobFailed as error:
+            return f"something that could not be read, since {error}"
+
+    def from_server(self, data: bytes, received: Received | str | None = None) -> Resumable[bytes | None]:
+        """What the client gets. `received` is what `read_server` has made of it, if that has been called."""
+        received = received or (yield from self.read_server(data))
+        if isinstance(received, str):
+            self.pending.doubt(received)
             return None
-        ambiguity = frames.ambiguity(data)
+        message, data = received.envelope, received.tokenised or data
         if "method" in message:
-            if ambiguity or not self._note(message) or self.suspension:
+            if received.ambiguity or not self._note(message) or self.suspension:
                 return None
             try:
-                return (yield from self._shown(message, self._tokenise(message, None))) if self.peer.guard else data
+                self._require_tokenised(received, None)
+                yield from self._admit(received.tokenising)
+                return data
             except Refused:
                 if "id" in message:
                     self.pending.unask(message["id"])
                 return None
-        if message.get("id") is None or (waiting := self.pending.answered(message["id"])) is None:
+        # It may have been read before its request was made, and then not as what it answers.
+        if message.get("id") is None or received.is_list != (str(message["id"]) in self.pending.lists):
+            return None
+        if (waiting := self.pending.answered(message["id"])) is None:
             return None
         try:
-            if ambiguity:
-                raise self._ambiguous(waiting, ambiguity)
-            tokenising = self._tokenise(message, waiting)
-            cursor = yield from self._conclude(waiting, message, len(data))
-            if self.peer.guard:
-                data = yield from self._shown(message, tokenising)
+            if received.ambiguity:
+                raise self._ambiguous(waiting, received.ambiguity)
+            self._require_tokenised(received, waiting)
+            cursor = yield from self._conclude(waiting, received)
+            yield from self._admit(received.tokenising)
+            if why := self.suspension:  # It came while the result was being recorded.
+                raise Refused(FAILED, f"the MCP server `{self.peer.name}` was cut off. {why}")
         except Refused as refusal:
             data, cursor = error_frame(waiting.id, refusal.code, refusal.text), None
         return data if self._is_the_clients(waiting.id, cursor) else None
 
     def _ambiguous(self, waiting: Sent, why: str) -> Refused:
-        self._end(waiting.call, Ending())
-        why = "it gives a key twice" if self.peer.guard else why  # The key may be a real value.
+        self._cut_off(waiting)
+        why = "it gives a key twice" if self.peer.protected else why  # The key may be a real value.
         text = f"the reply of the MCP server `{self.peer.name}` is refused: {why}"
         if waiting.method == LIST:
             self._why_unlisted = text
@@ -230,23 +267,17 @@ class Conversation:
         self.peer.denied(effect.action, f"mcp:{self.peer.name}", denial)
         return Refused(DENIED, denial.reason, id_)
 
-    def _tokenise(self, message: Message, waiting: Sent | None) -> list[Effect]:
-        """This comes before anything of a message is logged."""
-        if (guard := self.peer.guard) is None:
-            return []
-        try:
-            return guard.from_server(message, bool(waiting and waiting.method == LIST))
-        except Unprotectable as error:
+    def _require_tokenised(self, received: Received, waiting: Sent | None) -> None:
+        if (protected := self.peer.protected) and received.unprotectable:
             if waiting:
-                self._end(waiting.call, Ending())
-            raise self._unprotectable(*guard.refusal(True, error)) from None
+                self._cut_off(waiting)
+            raise self._unprotectable(*protected.scope.refusal(True, received.unprotectable))
 
-    def _shown(self, message: Message, tokenising: list[Effect]) -> Resumable[bytes]:
-        steps = self.peer.calls.admit(tokenising, self.peer.session, "mcp")
-        if (denial := (yield from self._noting(steps, steps))) is not None:
-            raise self._withheld(tokenising[0], denial)
-        frames.drop_output_schemas(message)
-        return encode(message)
+    def _admit(self, tokenising: list[Effect]) -> Resumable[None]:
+        if tokenising:
+            steps = self.peer.calls.admit(tokenising, self.peer.session, "mcp")
+            if (denial := (yield from self._noting(steps, steps))) is not None:
+                raise self._withheld(tokenising[0], denial)
 
     def _is_the_clients(self, key: Id, cursor: str | None) -> bool:
         if key in self._own and not self._own[key].done():
@@ -265,24 +296,18 @@ class Conversation:
             self.pending.renew(token)
         return True
 
-    def _conclude(self, waiting: Sent, reply: Message, size: int) -> Resumable[str | None]:
+    def _conclude(self, waiting: Sent, reply: Received) -> Resumable[str | None]:
         """Returns the cursor of a list's next page. Raises `Refused` if the client must not have the reply."""
-        peer, result = self.peer, reply.get("result")
-        if result is None:
-            self._end(waiting.call, Ending("error", text_of(reply["error"].get("message"))))
-            return None
-        if result.get("resultType") == "task" and waiting.method == CALL:
-            self._end(waiting.call, Ending())
+        peer = self.peer
+        if reply.is_task and waiting.method == CALL:
+            self._cut_off(waiting)
             raise Refused(FAILED, f"the MCP server `{peer.name}` made a task, whose result the policy could not see")
-        self._end(waiting.call, mcp_ending(result))
-        asked = result.get("inputRequests")
-        requests = asked.values() if isinstance(asked, dict) else ()
-        methods = {str(request.get("method") if isinstance(request, dict) else None)[:1024] for request in requests}
-        if len(methods) > _MAX_KINDS_OF_INPUT:
-            raise Refused(FAILED, f"the MCP server `{peer.name}` asks for over {_MAX_KINDS_OF_INPUT} kinds of input")
-        for method in sorted(methods):
+        yield from self._end(waiting.call, reply.ending)
+        if len(reply.asked) > MAX_KINDS_OF_INPUT:
+            raise Refused(FAILED, f"the MCP server `{peer.name}` asks for over {MAX_KINDS_OF_INPUT} kinds of input")
+        for method in reply.asked:
             yield from self._decide(method, {}, waiting.id)
-        return self._add_page(waiting, result, size) if waiting.method == LIST else None
+        return self._add_page(waiting, reply.page, reply.size) if reply.is_list and not reply.is_error else None
 
     def _add_page(self, waiting: Sent, result: dict[str, Any], size: int) -> str | None:
         before = self._catalog.tools
@@ -295,19 +320,27 @@ class Conversation:
             raise Refused(FAILED, f"the tools of the MCP server `{self.peer.name}` are not taken: {error}") from None
         return following
 
-    def _end(self, call: DecidedCall | None, ending: Ending) -> None:
+    def _end(self, call: DecidedCall | None, ending: Ending) -> Resumable[None]:
         try:
-            if call:
+            if call and ending.packed:
+                with self.pending.reading():
+                    yield from self.peer.calls.end_large(call, ending)
+            elif call:
                 self.peer.calls.end(call, ending)
         except OutcomeError as error:
             raise Refused(FAILED, f"the result is withheld, since {error}") from None
+
+    def _cut_off(self, waiting: Sent) -> None:
+        """Its client gets no result."""
+        with suppress(OutcomeError):
+            if waiting.call:
+                self.peer.calls.end(waiting.call, Ending())
 
     def give_up(self, id_: Id, why: str) -> bytes | None:
         """Returns the client's error, if the request was waiting. `why` is what the server did."""
         if (waiting := self.pending.give_up(id_)) is None:
             return None
-        with suppress(Refused):
-            self._end(waiting.call, Ending())
+        self._cut_off(waiting)
         text = f"the MCP server `{self.peer.name}` {why}"
         if self._is_the_clients(waiting.id, None):
             return error_frame(waiting.id, FAILED, text)

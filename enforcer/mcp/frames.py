@@ -187,12 +187,29 @@ def subscriptions(method: str, params: dict[str, Any]) -> list[str]:
     return ((params.get(_FILTER) or {}).get(_URIS) or []) if method == LISTEN else []
 
 
-def drop_output_schemas(message: Message) -> None:
+def own_meta(params: dict[str, Any]) -> dict[str, Any]:
+    """The protocol's own part of `_meta`."""
+    meta = params.get("_meta")
+    return {name: item for name, item in meta.items() if name.startswith("io.model")} if type(meta) is dict else {}
+
+
+def judged_params(method: str, params: dict[str, Any], *, has_arguments: bool) -> dict[str, Any]:
+    """Only those that the broker reads."""
+    names = ["cursor", "requestId"]
+    if method in ITEMS:
+        names += (ITEMS[method][0], "arguments") if has_arguments else (ITEMS[method][0],)
+    token = meta.get("progressToken") if type(meta := params.get("_meta")) is dict else None
+    meta = own_meta(params) | {"progressToken": token if is_id(token) else None}
+    kept = {name: params[name] for name in names if name in params}
+    return kept | {"_meta": meta, _FILTER: {_URIS: subscriptions(method, params)}}
+
+
+def without_output_schemas(message: Message) -> Message:
     """A client would check a result against one, and a token is not a number, a date or an email address."""
-    tools = result.get("tools") if isinstance(result := message.get("result"), dict) else None
-    for tool in tools if isinstance(tools, list) else ():
-        if isinstance(tool, dict):
-            tool.pop("outputSchema", None)
+    if not (isinstance(result := message.get("result"), dict) and isinstance(tools := result.get("tools"), list)):
+        return message
+    tools = [{k: v for k, v in tool.items() if k != "outputSchema"} if type(tool) is dict else tool for tool in tools]
+    return message | {"result": result | {"tools": tools}}
 
 
 def effect_of(server: str, method: str, params: dict[str, Any]) -> Effect:

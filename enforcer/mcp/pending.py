@@ -6,6 +6,7 @@ text, since some servers do not tell 1 from "1".
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
@@ -44,6 +45,26 @@ class Pending:
         """The methods of the server's own requests, but for its pings."""
         self._pings: set[str] = set()
         self._asked_at = self._replied_at = 0.0
+        self.lists = set[str]()
+        """The ids of the requests for tools."""
+        self._readings, self._stopped_at, self._stopped_for = 0, 0.0, 0.0
+        self._rubbish = ""
+
+    def _now(self) -> float:
+        return (self._stopped_at if self._readings else time.monotonic()) - self._stopped_for
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """The clock stands still meanwhile: a server is not late for the time that the broker takes over a message."""
+        if not self._readings:
+            self._stopped_at = time.monotonic()
+        self._readings += 1
+        try:
+            yield
+        finally:
+            self._readings -= 1
+            if not self._readings:
+                self._stopped_for += time.monotonic() - self._stopped_at
 
     def __iter__(self) -> Iterator[Sent]:
         return iter([*self._sent.values()])
@@ -61,9 +82,11 @@ class Pending:
     def add(self, id_: Id, method: str, params: dict[str, Any], call: DecidedCall | None) -> None:
         token = meta.get("progressToken") if isinstance(meta := params.get("_meta"), dict) else None
         cursor = params.get("cursor") if method == LIST else None
-        sent = Sent(id_, method, call, cursor, token if is_id(token) else None, time.monotonic())
+        sent = Sent(id_, method, call, cursor, token if is_id(token) else None, self._now())
         self._sent[str(id_)] = self._undoubted[str(id_)] = self._by_token[sent.progress_token] = sent
         self.taken.add(str(id_))
+        if method == LIST:
+            self.lists.add(str(id_))
 
     def answered(self, id_: Id) -> Sent | None:
         if (sent := self.give_up(id_)) or not self._is_shared:
@@ -72,6 +95,7 @@ class Pending:
 
     def give_up(self, id_: Id) -> Sent | None:
         self._undoubted.pop(str(id_), None)
+        self.lists.discard(str(id_))
         if (sent := self._sent.pop(str(id_), None)) and self._by_token.get(sent.progress_token) is sent:
             del self._by_token[sent.progress_token]
         return sent
@@ -89,7 +113,7 @@ class Pending:
             self._pings.add(key)
         else:
             self._pings.discard(key)
-            self._asked[key], self._asked_at = method, time.monotonic()
+            self._asked[key], self._asked_at = method, self._now()
         return True
 
     def unask(self, id_: Id) -> str | None:
@@ -98,27 +122,28 @@ class Pending:
             self._pings.remove(key)
             return "ping"
         if key in self._asked:
-            self._replied_at = time.monotonic()
+            self._replied_at = self._now()
         return self._asked.pop(key, None)
 
     def renew(self, progress_token: Id) -> None:
         if sent := self._by_token.get(progress_token):
-            sent.heard_at, self._undoubted[str(sent.id)] = time.monotonic(), sent
+            sent.heard_at, self._undoubted[str(sent.id)] = self._now(), sent
 
-    def doubt(self) -> None:
+    def doubt(self, rubbish: str) -> None:
         """Many servers print a banner, or a line of their log, and then answer all the same."""
+        self._rubbish = rubbish
         for sent in self._undoubted.values():
-            sent.doubted_at = time.monotonic()
+            sent.doubted_at = self._now()
         self._undoubted.clear()
 
     def overdue(self, id_: Id) -> str | None:
         """What to say of a request that has waited too long. None has while the server awaits a reply."""
-        now, sent = time.monotonic(), self._sent.get(str(id_))
+        now, sent = self._now(), self._sent.get(str(id_))
         if sent is None or sent.method == LISTEN or (self._asked and now < self._asked_at + _FOR_A_PERSON_SECONDS):
             return None
         is_late = now > (since := max(sent.heard_at, self._replied_at)) + self._timeout
         if sent.doubted_at >= since and (is_late or now > sent.doubted_at + _AFTER_RUBBISH_SECONDS):
-            return "sent something that is not JSON-RPC, and no reply"
+            return f"sent {self._rubbish}, and no reply"
         if is_late:
             return f"has not answered for {self._timeout:g} seconds; the operator can raise its `timeout`"
         return None

@@ -1,9 +1,12 @@
 """Lines from and to pipes, by callbacks."""
 
 import asyncio
+import io
 from collections import deque
 from collections.abc import Callable
 from typing import cast
+
+from enforcer.base.workers import LARGE_BYTES
 
 
 class LineReader(asyncio.Protocol):
@@ -12,8 +15,9 @@ class LineReader(asyncio.Protocol):
     def __init__(self, limit: int, line: Callable[[bytes | None], None], ended: Callable[[], None]) -> None:
         """None stands for a line that is over the `limit`."""
         self._limit, self._line, self._ended = limit, line, ended
-        self._start: bytearray | None = bytearray()
-        """Of the line that has not ended, unless that has been refused."""
+        self._start: io.BytesIO | None = io.BytesIO()
+        """Of the line that has not ended, unless that has been refused. It gives its bytes without a copy."""
+        self._jobs = 0
         self._lines: deque[bytes | None] = deque()
         self._is_over = self._is_held = self._is_paused = self._is_due = False
 
@@ -24,17 +28,17 @@ class LineReader(asyncio.Protocol):
         *ends, rest = data.split(b"\n")
         for end in ends:
             self._extend(end)
-            if self._start and not self._start.isspace():
-                self._lines.append(bytes(self._start))
-            self._start = bytearray()
+            if self._start and (line := self._start.getvalue()) and not line.isspace():
+                self._lines.append(line)
+            self._start = io.BytesIO()
         self._extend(rest)
         if not self._is_due:
             self._work()
 
     def _extend(self, piece: bytes) -> None:
-        if self._start is not None:
-            self._start += piece
-            if len(self._start) > self._limit:
+        if piece and self._start is not None:
+            self._start.write(piece)
+            if self._start.tell() > self._limit:
                 self._start = None
                 self._lines.append(None)
 
@@ -46,18 +50,27 @@ class LineReader(asyncio.Protocol):
         self._is_held = is_held
         self._plan()
 
+    def count_jobs(self, change: int) -> None:
+        """While a worker has one of its lines, neither a later line nor the end overtakes that."""
+        self._jobs += change
+        self._plan()
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
     def _plan(self) -> None:
-        if not (self._is_due or self._is_held):
+        if not (self._is_due or self._is_held or self._jobs):
             self._is_due = True
             asyncio.get_running_loop().call_soon(self._work)
 
     def _work(self) -> None:
         self._is_due = False
-        if self._lines and not self._is_held:
+        if self._lines and not (self._is_held or self._jobs):
             self._line(self._lines.popleft())
         if self._lines:
             self._plan()
-        elif self._is_over:
+        elif self._is_over and not self._jobs:
             ended, self._ended = self._ended, lambda: None
             ended()
         if bool(self._lines) != self._is_paused and not self._transport.is_closing():
@@ -94,4 +107,4 @@ class LineWriter(asyncio.Protocol):
 
     def write(self, line: bytes | None) -> None:
         if line and not self.transport.is_closing():
-            self.transport.write(line + b"\n")
+            self.transport.writelines((line, b"\n") if len(line) > LARGE_BYTES else (line + b"\n",))

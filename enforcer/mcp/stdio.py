@@ -2,18 +2,20 @@
 
 import asyncio
 import os
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import partial
 from io import FileIO
 
-from enforcer.decision.event_loop import awaited
+from enforcer.decision.event_loop import awaited, completed
 from enforcer.decision.holds import Resumable, begin
 from enforcer.mcp import frames
 from enforcer.mcp.conversation import Conversation
 from enforcer.mcp.frames import FAILED, INVALID, MAX_CLIENT_BYTES, MAX_SERVER_BYTES, Message, Refused, error_frame
 from enforcer.mcp.pending import Sent
 from enforcer.mcp.pipes import LineReader, LineWriter
+from enforcer.mcp.reading import Sending
 from ingest.tools.loose_json import encode
 
 _TICK_SECONDS = 0.5
@@ -30,6 +32,8 @@ class _Relay:
         self._parked: list[Callable[[], None]] = []
         """What must wait for the broker's own list: calls, what was sent to cancel them, and the end."""
         self._parked_bytes = 0
+        self._due: deque[Callable[[], None]] = deque()
+        """What was parked, and now waits only for its turn."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_order = asyncio.Lock()
 
@@ -57,55 +61,81 @@ class _Relay:
         else:
             step()
 
-    def _send(self, message: Message) -> Resumable[None]:
+    def _send(self, sending: Sending) -> Resumable[None]:
         if self.server.is_full or self.server.transport.is_closing():
-            name, id_ = self._conversation.peer.name, message.get("id") if "method" in message else None
+            name, id_ = self._conversation.peer.name, sending.message.get("id") if "method" in sending.message else None
             raise Refused(FAILED, f"the MCP server `{name}` has ended, or is not reading", id_)
-        self._durably(partial(self.server.write, (yield from self._conversation.from_client(message))))
+        self._durably(partial(self.server.write, (yield from self._conversation.from_client(sending))))
 
-    def _forward(self, message: Message) -> None:
-        self._follow(self._forwarding(message))
+    def _follow(self, steps: Resumable[None], reader: LineReader) -> None:
+        """Messages keep their order, but for one that is held."""
+        if not (waiting := begin(steps)):
+            return
+        had_job = False
 
-    def _follow(self, steps: Resumable[None]) -> None:
-        if waiting := begin(steps):
-            self._start(awaited(waiting))
+        def changed(*_: object) -> None:
+            nonlocal had_job
+            has_job = not (waiting.done() or waiting.hold)
+            reader.count_jobs(has_job - had_job)
+            had_job = has_job
+            if not has_job:
+                self._unpark()
 
-    def _forwarding(self, message: Message) -> Resumable[None]:
+        waiting.watch(changed)
+        waiting.add_done_callback(changed)
+        self._start(awaited(waiting))
+
+    def _forward(self, sending: Sending) -> None:
+        self._follow(self._forwarding(sending), self.from_client)
+
+    def _forwarding(self, sending: Sending) -> Resumable[None]:
         try:
-            yield from self._send(message)
+            yield from self._send(sending)
         except Refused as refusal:
             self.client.write(None if refusal.id is None else error_frame(refusal.id, refusal.code, refusal.text))
 
     async def _list(self, like: Message) -> None:
-        async def send(message: Message) -> None:
-            await awaited(begin(self._send(message)))
+        async def send(sending: Sending) -> None:
+            await completed(self._send(sending))
 
         await self._conversation.list_tools(like, send)
-        parked, self._parked, self._parked_bytes = self._parked, [], 0
-        for step in parked:
-            step()
+        self._due += self._parked
+        self._parked, self._parked_bytes = [], 0
+        self._unpark()
+
+    def _unpark(self) -> None:
+        while self._due and not self.from_client.has_jobs:
+            self._due.popleft()()
 
     def _after_list(self, step: Callable[[], None]) -> None:
         if self._parked:
             self._parked.append(step)
+        elif self._due:
+            self._due.append(step)
         else:
             step()
 
     def _client_said(self, line: bytes | None) -> None:
+        self._follow(self._taking(line), self.from_client)
+
+    def _taking(self, line: bytes | None) -> Resumable[None]:
         try:
             if line is None:
                 raise Refused(INVALID, f"MCP frame refused: it is over the limit of {MAX_CLIENT_BYTES:,} bytes")
-            message = frames.from_client(line)
+            sending = yield from self._conversation.read_client(line)
         except Refused as refusal:
             return self.client.write(error_frame(refusal.id, refusal.code, refusal.text))
-        has_room = len(self._parked) < _MAX_PARKED and self._parked_bytes < _MAX_PARKED_BYTES
+        message, has_room = sending.message, len(self._parked) < _MAX_PARKED and self._parked_bytes < _MAX_PARKED_BYTES
         if self._parked and has_room and message.get("method") in (frames.CALL, "notifications/cancelled"):
             self._parked_bytes += len(line)
-            return self._parked.append(partial(self._forward, message))
-        if not self._parked and self._conversation.needs_list(message):
-            self._parked.append(partial(self._forward, message))
-            return self._start(self._list(message))
-        return self._forward(message)
+            self._parked.append(partial(self._forward, sending))
+        elif self._due:
+            self._due.append(partial(self._forward, sending))
+        elif not self._parked and self._conversation.needs_list(message):
+            self._parked.append(partial(self._forward, sending))
+            self._start(self._list(message))
+        else:
+            yield from self._forwarding(sending)
 
     def _hang_up(self) -> None:
         self._conversation.withdraw_all("The client has hung up")
@@ -116,7 +146,7 @@ class _Relay:
             self._give_up(f"sent a message of over {MAX_SERVER_BYTES:,} bytes")
         else:
             # In JSON it is only a space, but some clients would end the line there, and read a message that is within.
-            self._follow(self._passing(line.replace(b"\r", b" ").rstrip()))
+            self._follow(self._passing(line.replace(b"\r", b" ").rstrip()), self.from_server)
 
     def _passing(self, line: bytes) -> Resumable[None]:
         if data := (yield from self._conversation.from_server(line)):

@@ -1,7 +1,7 @@
 """The API for agents, whichever transport brought the message. Nothing that a caller sends makes this raise."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,13 +9,14 @@ import msgspec
 
 from enforcer.base.logging import say
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision.event_loop import awaited
-from enforcer.decision.holds import Waiting
+from enforcer.base.workers import LARGE_BYTES, JobFailed
+from enforcer.decision.event_loop import awaited, completed
+from enforcer.decision.holds import Resumable, Waiting
 from enforcer.decision.service import DecisionService
-from enforcer.server.ledger import MAX_JSON_DEPTH, JournalLedger
+from enforcer.server.ledger import JournalLedger
+from enforcer.server.reading import LINE, Form, LargeOutcome, LargeToolOutcome, Message, read, read_large
 from enforcer.server.threads import in_thread
 from enforcer.server.tools import Tools
-from ingest.depth import decode_within
 from ingest.errors import StateError
 from ingest.log import controls
 from ingest.log.reader import request_and_outcome
@@ -23,7 +24,7 @@ from ingest.plain import MAX_PROBLEMS
 from ingest.requests import Outcome, Request, decode_error
 from ingest.text import printable, shorten
 from ingest.tools.call import ToolCall, ToolOutcome
-from ingest.tools.loose_json import RepeatedKey, require_unique_keys
+from ingest.tools.loose_json import RepeatedKey
 
 MAX_BODY_BYTES = 16 << 20
 STOPPING = "`enforcer serve` is stopping"
@@ -34,8 +35,6 @@ Reply: TypeAlias = tuple[int, bytes]
 """An HTTP status, and a line of JSON."""
 Answer: TypeAlias = Reply | Coroutine[Any, Any, Reply]
 """Most replies are ready at once, and those do not pay for a task."""
-Message: TypeAlias = Request | Outcome | ToolCall | ToolOutcome
-Decode: TypeAlias = Callable[[bytes], Message]
 
 
 class _Verdict(msgspec.Struct, gc=False):
@@ -54,6 +53,20 @@ def failure(status: int, message: str) -> Reply:
     return status, _encode({"status": status, "error": message, "verdict": "deny"}) + b"\n"
 
 
+_NOT_INSIDE = failure(403, "inside `enforcer run` only tool calls can be decided; use `decide_tool`")
+
+
+def _stated(decision: Decision) -> Reply:
+    return 200, _encode(_Verdict(*decision)) + b"\n"
+
+
+def _recorded(undeclared: list[str]) -> Reply:
+    if not undeclared:
+        return _RECORDED
+    names = ", ".join(f"`output.{shorten(name, 80)}`" for name in undeclared[:MAX_PROBLEMS])
+    return 200, _encode({"recorded": True, "warning": f"not in the schema, so rules cannot read: {names}"}) + b"\n"
+
+
 class AgentApi:
     def __init__(self, service: DecisionService, ledger: JournalLedger, state: Path, tools: Tools) -> None:
         self._service, self._point, self._masker = service, service.point, service.masker
@@ -69,13 +82,18 @@ class AgentApi:
         problem = self._ledger.failure() or self._point.fault
         return failure(503, problem) if problem else (200, b'{"ready":true}\n')
 
-    def receive(self, body: bytes, decode: Decode, what: str) -> Answer:
-        return self._answer(self._read(body, decode, what), body)
+    def receive(self, body: bytes, form: Form) -> Answer:
+        if self._is_stopping:
+            return failure(503, STOPPING)
+        if len(body) > LARGE_BYTES:
+            return self._large(body, form, None)
+        message = read(body, form, self._masker)
+        return failure(400, message) if isinstance(message, str) else self._answer(message, body)
 
-    def receive_all(self, bodies: Sequence[bytes], decode: Decode, what: str) -> list[Answer]:
-        """Messages from different callers, which have no order among themselves."""
-        messages, can_batch = [self._read(body, decode, what) for body in bodies], self._service.can_batch
-        batch = {at: one for at, one in enumerate(messages) if isinstance(one, Request) and can_batch(bodies[at])}
+    def receive_all(self, bodies: Sequence[bytes], form: Form) -> list[Answer]:
+        """Small messages from different callers, which have no order among themselves."""
+        messages, can_batch = [self._read(body, form) for body in bodies], self._service.can_batch()
+        batch = {at: one for at, one in enumerate(messages) if can_batch and isinstance(one, Request)}
         decided: dict[int, Answer] = {}
         try:
             if batch:
@@ -85,15 +103,10 @@ class AgentApi:
             decided = dict.fromkeys(batch, self.broken(error))
         return [decided.get(at) or self._answer(message, bodies[at]) for at, message in enumerate(messages)]
 
-    def _read(self, body: bytes, decode: Decode, what: str) -> Message | Reply:
+    def _read(self, body: bytes, form: Form) -> Message | Reply:
         if self._is_stopping:
             return failure(503, STOPPING)
-        try:
-            message = decode_within(decode, body, MAX_JSON_DEPTH)
-            require_unique_keys(body)
-        except ValueError as error:
-            return failure(400, f"this is not {what}: {decode_error(error, self._masker.known)}")
-        return message
+        return failure(400, message) if isinstance(message := read(body, form, self._masker), str) else message
 
     def _answer(self, message: Message | Reply, body: bytes) -> Answer:
         if isinstance(message, Request):
@@ -103,32 +116,74 @@ class AgentApi:
                 return self.broken(error)
         if isinstance(message, Outcome):
             return self._outcome(message, body)
-        return message if isinstance(message, tuple) else self._tool(message, body, inside=None)
+        return message if isinstance(message, tuple) else self._replied(self._tool(message, body, inside=None))
 
-    async def receive_inside(self, body: bytes, decode: Decode, session: str) -> Reply:
+    async def receive_inside(self, body: bytes, session: str) -> Reply:
         """From the sandbox of the run `session`."""
-        message = self._read(body, decode, "a message")
-        if isinstance(message, Request | Outcome):
-            return failure(403, "inside `enforcer run` only tool calls can be decided; use `decide_tool`")
-        return message if isinstance(message, tuple) else await self._tool(message, body, inside=session)
+        if len(body) > LARGE_BYTES:
+            return await self._large(body, LINE, session)
+        if isinstance(message := self._read(body, LINE), Request | Outcome):
+            return _NOT_INSIDE
+        return message if isinstance(message, tuple) else await self._replied(self._tool(message, body, session))
 
-    async def _tool(self, message: ToolCall | ToolOutcome, body: bytes, inside: str | None) -> Reply:
+    async def _replied(self, steps: Resumable[Reply]) -> Reply:
         try:
-            message = self._masker.message(message, body)
-            if isinstance(message, ToolOutcome):
-                self.tools.report(message.request_id, message.ending, inside)
-                return await self._after_sync(_RECORDED)
-            return await self._after_sync((200, _encode(_Verdict(*await self.tools.decide(message, inside))) + b"\n"))
+            return await self._after_sync(await completed(steps))
         except OutcomeError as error:
             return failure(error.status, str(error))
+        except JobFailed as error:
+            return failure(503, f"the message could not be read, since {error}")
+        except ConnectionError:  # The caller has gone, which is for its transport to deal with.
+            raise
         except Exception as error:
             return self.broken(error)
+
+    def _tool(self, message: ToolCall | ToolOutcome, body: bytes, inside: str | None) -> Resumable[Reply]:
+        return (yield from self._masked_tool(self._masker.message(message, body), inside))
+
+    def _masked_tool(self, message: ToolCall | ToolOutcome | LargeToolOutcome, inside: str | None) -> Resumable[Reply]:
+        if isinstance(message, ToolCall):
+            return _stated((yield from self.tools.decide(message, inside)))
+        yield from self.tools.report(inside or "", message.request_id, message.ending)
+        return _RECORDED
+
+    async def _large(self, body: bytes, form: Form, inside: str | None) -> Reply:
+        if self._is_stopping:
+            return failure(503, STOPPING)
+        service, policy = self._service, None
+        try:
+            while policy is not service.policy:  # What is masked depends on it.
+                policy = service.policy
+                message = await completed(service.preparer.offload(read_large, body, form, self._masker))
+        except JobFailed as error:
+            return failure(503, f"the message could not be read, since {error}")
+        except Exception as error:
+            return self.broken(error)
+        match message:
+            case str():
+                return failure(400, message)
+            case ToolCall() | LargeToolOutcome():
+                return await self._replied(self._masked_tool(message, inside))
+            case _ if inside:
+                return _NOT_INSIDE
+            case LargeOutcome(outcome, output):
+                return await self._recall(outcome.request_id) or await self._replied(
+                    self._large_outcome(outcome, output)
+                )
+        try:
+            return await self._released(service.decide(message, body, is_masked=True))
+        except ConnectionError:
+            raise
+        except Exception as error:
+            return self.broken(error)
+
+    def _large_outcome(self, outcome: Outcome, output: bytes | None) -> Resumable[Reply]:
+        return _recorded((yield from self._service.report_large(outcome, output)))
 
     async def hook(self, line: bytes, inside: str | None) -> Reply:
         if self._is_stopping:
             return 503, f"deny denied because {STOPPING}\n".encode()
         try:
-            require_unique_keys(line.rpartition(b"\0")[2])
             return await self._after_sync((200, await self.tools.hook(line, inside)))
         except RepeatedKey as error:
             why = printable(decode_error(error, self._masker.known))
@@ -137,19 +192,19 @@ class AgentApi:
             return self.broken(error)
 
     def _verdict(self, decision: Decision | Waiting[Decision]) -> Answer:
-        if isinstance(decision, Decision):
-            return self.durable((200, _encode(_Verdict(*decision)) + b"\n"))
+        if isinstance(decision, Decision) and not self._service.synced:
+            return _stated(decision)
         return self._released(decision)
 
     async def _released(self, begun: Decision | Waiting[Decision]) -> Reply:
-        return await self._after_sync((200, _encode(_Verdict(*await awaited(begun))) + b"\n"))
+        return await self._after_sync(_stated(await awaited(begun)))
 
     def durable(self, reply: Reply) -> Answer:
         return self._after_sync(reply) if self._service.synced else reply
 
     def _outcome(self, outcome: Outcome, body: bytes) -> Answer:
-        if not self._point.knows(outcome.request_id) and (seq := self._ledger.row_of(outcome.request_id)):
-            return self._late_outcome(outcome, body, seq)
+        if not self._point.knows(outcome.request_id) and self._ledger.row_of(outcome.request_id):
+            return self._late_outcome(outcome, body)
         return self.durable(self._record(outcome, body))
 
     def _record(self, outcome: Outcome, body: bytes) -> Reply:
@@ -159,15 +214,16 @@ class AgentApi:
             return failure(error.status, str(error))
         except Exception as error:
             return self.broken(error)
-        if not undeclared:
-            return _RECORDED
-        names = ", ".join(f"`output.{shorten(name, 80)}`" for name in undeclared[:MAX_PROBLEMS])
-        return 200, _encode({"recorded": True, "warning": f"not in the schema, so rules cannot read: {names}"}) + b"\n"
+        return _recorded(undeclared) if undeclared else _RECORDED
 
-    async def _late_outcome(self, outcome: Outcome, body: bytes, seq: int) -> Reply:
-        """The outcome of a request from before a restart, or from long ago, which only the log remembers."""
-        request_id = outcome.request_id
-        # While a request is unknown, only the holder of this lock can record its outcome, so what it reads stays true.
+    async def _late_outcome(self, outcome: Outcome, body: bytes) -> Reply:
+        return await self._recall(outcome.request_id) or await self._after_sync(self._record(outcome, body))
+
+    async def _recall(self, request_id: str) -> Reply | None:
+        """Looks up a request from before a restart, or from long ago, which only the log remembers. Gives a failure."""
+        if self._point.knows(request_id) or not (seq := self._ledger.row_of(request_id)):
+            return None
+        # While a request is unknown, it can get no outcome, so what the holder of this lock reads stays true.
         async with self._lookups:
             if not (self._point.knows(request_id) or self._is_stopping):
                 try:
@@ -178,8 +234,7 @@ class AgentApi:
                     return failure(503, f"the request cannot be looked up now: {error}")
                 if request is not None:
                     self._point.recall_recorded(request, channel, ended)
-            reply = failure(503, STOPPING) if self._is_stopping else self._record(outcome, body)
-        return await self._after_sync(reply)
+        return failure(503, STOPPING) if self._is_stopping else None
 
     def note(self, action: str, session: str | None, target: str | None, about: dict[str, Any]) -> None:
         """Records a control event, or raises `StateError`."""

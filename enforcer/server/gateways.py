@@ -25,7 +25,7 @@ from ingest.log.state import private_file
 
 if TYPE_CHECKING:
     from enforcer.gateway.shared import Gateway
-    from enforcer.tokenise.guards import Protection
+    from enforcer.tokenise.worker import TokenWorker
 
 CERTIFICATE, VARIABLES = "proxy.pem", "proxy.env"
 
@@ -35,7 +35,7 @@ class EgressServices:
 
     def __init__(self, egress: Egress, state: Path, say: Callable[[str], None]) -> None:
         self.egress, self.credentials, self.network = egress, Credentials(egress), Network()
-        self.protection: Protection | None = None
+        self.protection: TokenWorker | None = None
         self.telemetry = Telemetry(egress.telemetry, state.name)
         self.secrets = [*self.credentials.known(), *self.network.secrets, *self.telemetry.secrets.values()]
         for name, value in (self.credentials.values | self.telemetry.secrets).items():
@@ -65,11 +65,11 @@ class EgressServices:
         if self.credentials.values:
             self.keep_placeholders(state)
         if self.egress.protect:
-            from enforcer.tokenise.guards import Protection
+            from enforcer.tokenise.worker import TokenWorker
             from ingest.log.tokens import require_kept
 
             require_kept(state)
-            self.protection = Protection(self.egress.protect, state)
+            self.protection = TokenWorker(self.egress.protect, state)
 
 
 class Gateways:

@@ -1,6 +1,7 @@
 """The socket on which `run` and `enforcer mcp` hand over descriptors for `serve` to attend to.
 
 The first descriptor of each is a connection. Denials and holds are reported on it, and the work ends when it is closed.
+A space comes on it each second while a worker process has one of its messages.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ import msgspec
 from enforcer.base.paths import HANDOVER_SOCKET
 from enforcer.base.types import Decision
 from enforcer.decision import denials
+from enforcer.decision.event_loop import BEAT
 from enforcer.decision.point import Held
 from enforcer.ipc.messages import Denial, Handover
 from enforcer.server.unix_address import private_listener
@@ -79,6 +81,12 @@ class Handovers:
             with suppress(OSError):
                 reports.send(msgspec.json.encode(denial) + b"\n", socket.MSG_DONTWAIT)
 
+        async def beat(is_held: bool) -> None:
+            """`enforcer mcp` must not give up on the last reply of a server that has ended."""
+            with suppress(OSError):
+                reports.send(b"" if is_held else b" ", socket.MSG_DONTWAIT)
+
+        BEAT.set(beat)
         work = self.start(self._kinds[handover.kind](handover, descriptors, denied))
         tasks = work, self.start(_readable(reports))
         try:

@@ -2,12 +2,13 @@
 
 import asyncio
 import hmac
+import io
 import logging
 import resource
+import time
 from collections.abc import Awaitable
 from contextlib import closing, suppress
 
-import msgspec
 from aiohttp import web
 
 from enforcer.base.memory import MemoryBudget, Reservation
@@ -15,17 +16,18 @@ from enforcer.base.paths import APPROVER_TOKEN, APPROVER_TOKEN_VARIABLE, HELD_HE
 from enforcer.decision.event_loop import BEAT
 from enforcer.ipc import admin_requests
 from enforcer.server.admin import AdminApi
-from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi, Decode, Reply, failure
+from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi, Reply, failure
 from enforcer.server.http_tokens import Tokens
+from enforcer.server.reading import Form
 from ingest.errors import StateError
 from ingest.requests import Outcome, Request
 from ingest.tools.call import ToolCall, ToolOutcome
 
-_BODIES: dict[str, tuple[Decode, str]] = {
-    "/v1/decide": (msgspec.json.Decoder(Request).decode, "a request"),
-    "/v1/outcome": (msgspec.json.Decoder(Outcome).decode, "an outcome"),
-    "/v1/tool": (msgspec.json.Decoder(ToolCall).decode, "a tool call"),
-    "/v1/tool_outcome": (msgspec.json.Decoder(ToolOutcome).decode, "a tool call's outcome"),
+_BODIES = {
+    "/v1/decide": Form("a request", Request),
+    "/v1/outcome": Form("an outcome", Outcome),
+    "/v1/tool": Form("a tool call", ToolCall),
+    "/v1/tool_outcome": Form("a tool call's outcome", ToolOutcome),
 }
 _ADMIN_ROUTES = {
     f"/v1/{kind.__name__.lower()}": kind
@@ -41,7 +43,7 @@ _ADMIN_ROUTES = {
 _METHODS = dict.fromkeys((*_BODIES, *_ADMIN_ROUTES), "POST") | dict.fromkeys(
     ("/healthz", "/v1/approvals", "/v1/status"), "GET"
 )
-_BODY_SECONDS = 60
+_BODY_SECONDS, _SLOW_SECONDS = 60, 5
 _MAX_STRANGERS = 2048
 _ARRIVING_BYTES = 8 * MAX_BODY_BYTES
 _TOO_LARGE = failure(413, f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes")
@@ -52,25 +54,35 @@ def _response(reply: Reply, headers: dict[str, str] | None = None) -> web.Respon
 
 
 async def _body(request: web.BaseRequest, room: MemoryBudget) -> bytes | Reply:
-    body = bytearray()
+    body = io.BytesIO()
     with closing(Reservation(room)) as share:
         async with asyncio.timeout(_BODY_SECONDS):
             while chunk := await request.content.readany():
-                body += chunk
-                if len(body) > MAX_BODY_BYTES:
+                body.write(chunk)
+                if body.tell() > MAX_BODY_BYTES:
                     return _TOO_LARGE
-                if not share.resize(len(body)):
+                if not share.resize(body.tell()):
                     return failure(503, room.why_full())
-    return bytes(body)
+    return body.getvalue()
 
 
-async def _when_ready(request: web.BaseRequest, answer: Awaitable[Reply]) -> web.StreamResponse:
-    """If the request is held, the reply starts at once, and has a space each second until its body is known."""
+async def _when_ready(request: web.BaseRequest, answer: Awaitable[Reply], is_outcome: bool) -> web.StreamResponse:
+    """If the request is held, the reply starts at once, and has a space each second until its body is known.
+
+    So it does if its verdict is slow to come. An outcome's cannot, since only its status says that it was recorded.
+    """
+    slow_from = time.monotonic() + _SLOW_SECONDS
     held = web.StreamResponse(headers={HELD_HEADER: "true", "Content-Type": "application/json"})
 
-    async def beat() -> None:
-        await held.prepare(request)
-        await held.write(b" ")
+    async def beat(is_held: bool) -> None:
+        if not (is_held or held.prepared) and (is_outcome or time.monotonic() < slow_from):
+            return
+        try:
+            await held.prepare(request)
+            await held.write(b" ")
+        except ConnectionError:
+            if is_held:
+                raise
 
     BEAT.set(beat)
     with suppress(ConnectionError):
@@ -134,8 +146,9 @@ async def listen(api: AgentApi, admin: AdminApi, host: str, port: int, tokens: T
             return _response(body)
         if admin_request:
             return _response(await admin.receive(body if method == "POST" else b"{}", admin_request))
-        answer = api.receive(body, *_BODIES[request.path])
-        return _response(answer) if isinstance(answer, tuple) else await _when_ready(request, answer)
+        if isinstance(answer := api.receive(body, form := _BODIES[request.path]), tuple):
+            return _response(answer)
+        return await _when_ready(request, answer, is_outcome=form.kind in (Outcome, ToolOutcome))
 
     # aiohttp logs a malformed request with a traceback and the offending header, which may be the token.
     silent = logging.Logger(__name__)

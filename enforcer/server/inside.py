@@ -10,7 +10,6 @@ from enforcer.hooks.payloads import PREFIX
 from enforcer.ipc.messages import Handover
 from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi
 from enforcer.server.handovers import Denied
-from enforcer.server.unix import decode_line
 
 _MAX_CLIENTS = 64
 """More wait in the listener's queue."""
@@ -23,10 +22,11 @@ async def _converse(api: AgentApi, session: str, connection: socket.socket, room
         place.callback(room.release)
         reader, writer = await asyncio.open_connection(sock=connection, limit=MAX_BODY_BYTES)
 
-        async def beat() -> None:
-            if writer.is_closing():
+        async def beat(is_held: bool) -> None:
+            if not writer.is_closing():
+                writer.write(b" ")
+            elif is_held:
                 raise asyncio.CancelledError
-            writer.write(b" ")
 
         BEAT.set(beat)
         try:
@@ -38,7 +38,7 @@ async def _converse(api: AgentApi, session: str, connection: socket.socket, room
                 if line.startswith(PREFIX):
                     writer.write((await api.hook(line, session))[1])
                 else:
-                    writer.write((await api.receive_inside(line, decode_line, session))[1])
+                    writer.write((await api.receive_inside(line, session))[1])
                 await writer.drain()
                 await asyncio.sleep(0)
                 line = await reader.readline()

@@ -1,11 +1,10 @@
 """Turns what the decision point does into rows of the journal."""
 
-import hashlib
 import os
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import msgspec
 from msgspec import structs
@@ -13,8 +12,7 @@ from msgspec import structs
 from compiler import Sources
 from enforcer.base.logging import say
 from enforcer.base.types import Decision
-from enforcer.decision import denials
-from ingest.depth import is_too_deep
+from enforcer.decision import denials, large
 from ingest.errors import StateError
 from ingest.event import Cause, Event, Retry
 from ingest.log.recorder import Recorder
@@ -22,47 +20,15 @@ from ingest.log.row import Row, json_text, notes_of, to_row
 from ingest.plain import to_plain
 from ingest.requests import DEFAULT_SESSION, Request
 from ingest.text import shorten
-from ingest.values import Entity, Path, Record, Value, at_path
+from ingest.values import Entity, Record, Value, at_path
 from ingest.vocabulary import target
 from rules import monitor
 from rules.needs import fields_read
 from rules.program import Program
 from traces import versions
 
-MAX_JSON_DEPTH = 256
-"""A row that nests no deeper can be read back."""
-MAX_OUTPUT_BYTES = 1 << 20
 _MAX_NOTE_BYTES = 4096
-_MAX_UNTYPED_BYTES = 1 << 16
 _REQUEST_ID = re.compile(r"([1-9][0-9]{0,17})-[0-9a-f]{16}")
-
-
-def _size(value: Value) -> int:
-    return len(json_text(to_plain(value)).encode())
-
-
-def _fitted(record: Record, read: set[Path], room: int) -> Record:
-    """`record` with the paths in `read` kept whole, and as many of its other fields as there is `room` for."""
-    kept: Record = {}
-    for size, name in sorted((_size(item) + len(name) + 4, name) for name, item in record.items()):
-        item = record[name]
-        if size <= room or (name,) in read:
-            kept[name] = item
-        elif isinstance(item, dict):
-            kept[name] = _fitted(item, {path[1:] for path in read if path[0] == name}, room)
-        room -= size if name in kept else 0
-    return kept
-
-
-def _note(name: str, data: object) -> Record:
-    """Some JSON as text, or its hash if it is too long or too deep."""
-    try:
-        text = json_text(data)
-    except RecursionError:
-        return {}
-    if len(text) > _MAX_UNTYPED_BYTES or is_too_deep(text.encode(), MAX_JSON_DEPTH):
-        return {f"{name}_sha256": hashlib.sha256(text.encode()).hexdigest()}
-    return {name: text}
 
 
 class JournalLedger:
@@ -154,7 +120,7 @@ class JournalLedger:
             answer.reason,
         )
         row.errors = ()
-        note = {} if request.input is None else _note("input", request.input)
+        note = {} if request.input is None else large.note("input", request.input)
         row.input = cast(str | None, note.pop("input", None))
         row.extra = json_text(to_plain(note | notes)) if note or notes else None
         self._append(row)
@@ -170,10 +136,9 @@ class JournalLedger:
             self._append(ending)
         self._recorder.left_waiting = []
 
-    def ended(self, event: Event, channel: str, error: str | None, undeclared: dict[str, Any]) -> Event:
-        notes = _note("undeclared_output", undeclared) if undeclared else {}
+    def ended(self, event: Event, channel: str, error: str | None, notes: Record, is_shrunk: bool) -> Event:
         row = to_row(event, channel, notes or None)
-        if len(row.output or "") + len(row.extra or "") > MAX_OUTPUT_BYTES // 4:
+        if not is_shrunk and len(row.output or "") + len(row.extra or "") > large.MAX_OUTPUT_BYTES // 4:
             event = self._shrunk(event, notes)
             row = to_row(event, channel, notes or None)
         row.policy, row.error = self._policy, error and shorten(error, _MAX_NOTE_BYTES)
@@ -183,11 +148,11 @@ class JournalLedger:
     def _shrunk(self, event: Event, notes: Record) -> Event:
         places = self._schema.signatures[event.action, event.kind].outputs
         output = at_path(event.fields, places[0]) if places else None
-        if not isinstance(output, dict) or len(whole := json_text(to_plain(output)).encode()) <= MAX_OUTPUT_BYTES:
+        if not isinstance(output, dict):
             return event
-        notes["output_sha256"] = hashlib.sha256(whole).hexdigest()
-        read = {path[len(place) :] for place in places for path in self._read if path[: len(place)] == place}
-        return structs.replace(event, fields=_replaced(event.fields, output, _fitted(output, read, MAX_OUTPUT_BYTES)))
+        kept, more_notes = large.shrunk(output, large.read_within(places, self._read))
+        notes |= more_notes
+        return structs.replace(event, fields=_replaced(event.fields, output, kept)) if more_notes else event
 
     def failure(self) -> str | None:
         """Why no row can be written, if none can. It tries anew, since nobody may ask a server that is not healthy."""

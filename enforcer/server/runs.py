@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,7 +14,9 @@ import msgspec
 from enforcer.base.own_code import own_code
 from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials
+from enforcer.decision.event_loop import until_held
 from enforcer.decision.holds import Resumable, Waiting, begin
+from enforcer.decision.large import MAX_JSON_DEPTH
 from enforcer.decision.service import Claim, DecisionService, Denial, Grant
 from enforcer.ipc import messages
 from enforcer.ipc.messages import (
@@ -33,7 +36,6 @@ from enforcer.ipc.messages import (
 from enforcer.server.agent_api import STOPPING, AgentApi, Answer, Reply, failure
 from enforcer.server.buffers import Buffers
 from enforcer.server.gateways import Gateways
-from enforcer.server.ledger import MAX_JSON_DEPTH
 from ingest.depth import decode_within
 from ingest.errors import StateError
 from ingest.log import controls
@@ -123,6 +125,7 @@ class Run:
         self.session, self.pid, self.command = greeting.session, greeting.pid, self._masker.logged(greeting.command)
         self.started, self._push = time.time_ns(), push
         self._held: dict[int, Waiting[_Answered]] = {}
+        self._preparing: Waiting[_Answered] | None = None
         self._released: dict[int, Grant] = {}
         """The latest, for a `Recheck`."""
         self._pushing: set[asyncio.Task[None]] = set()
@@ -141,6 +144,9 @@ class Run:
         try:
             if isinstance(message, Decide):
                 begun = begin(self._decide(message, line))
+                if isinstance(begun, Waiting) and not begun.hold:
+                    self._preparing = begun
+                    return self._after_jobs(begun)
                 reply = _reply(self._put_off(begun) if isinstance(begun, Waiting) else begun[0])
             elif isinstance(message, Report):
                 if not (grant := self._tickets.pop(message.ticket, None) or self._buffers.take(self, message.ticket)):
@@ -181,8 +187,11 @@ class Run:
         """The run has gone, so nobody will say how its open requests ended."""
         self._cut_off = True
         unfinished = self._buffers.take_all(self)
-        for waiting in [*self._held.values()]:
+        for waiting in [*self._held.values(), *filter(None, [self._preparing])]:
             waiting.cancel()
+        self._end_unfinished(unfinished)
+
+    def _end_unfinished(self, unfinished: list[Grant]) -> None:
         unfinished += self._tickets.values()
         self._tickets.clear()
         for operation in reversed(unfinished):
@@ -207,7 +216,25 @@ class Run:
             return messages.Answer(True), answer
         self._last_ticket += 1
         self._tickets[self._last_ticket] = answer
+        if self._cut_off:  # It went while this was being prepared.
+            self._end_unfinished([])
         return messages.Answer(True, self._last_ticket), answer
+
+    async def _after_jobs(self, waiting: Waiting[_Answered]) -> Reply:
+        """The run waits for its providers as for any answer. Only a hold is put off."""
+        try:
+            await until_held(waiting)
+            reply = _reply(waiting.result()[0] if waiting.done() else self._put_off(waiting))
+            await self._service.sync()
+        except OutcomeError as error:
+            return failure(error.status, str(error))
+        except StateError as error:
+            return failure(503, str(error))
+        except CancelledError:
+            return failure(503, STOPPING)
+        except Exception as error:
+            return self._api.broken(error)
+        return reply
 
     def _put_off(self, waiting: Waiting[_Answered]) -> messages.Answer:
         def ended(_: object) -> None:
@@ -216,6 +243,7 @@ class Run:
                 self._pushing.add(task := asyncio.create_task(self._release(number, waiting)))
                 task.add_done_callback(self._pushing.discard)
 
+        assert waiting.hold
         number = self._last_ticket = self._last_ticket + 1
         self._held[number] = waiting
         waiting.add_done_callback(ended)

@@ -19,13 +19,14 @@ import msgspec
 
 from enforcer.base.logging import say
 from enforcer.config.routes import Target
+from enforcer.decision.service import DecisionService
 from enforcer.ipc.messages import Handover
 from enforcer.server.threads import in_thread
 from ingest.errors import InputError
 from ingest.log.row import Row
 from ingest.log.state import private_file
 
-Request = tuple[str, dict[str, Any]]
+Request = tuple[str, dict[str, Any] | msgspec.Raw]
 """A signal's name in an OTLP URL, and the body."""
 
 _BATCH_SECONDS, _SEND_SECONDS, _FINISH_SECONDS = 0.5, 10, 5
@@ -129,15 +130,14 @@ class Telemetry:
 
     async def attend(
         self,
-        mask: Callable[[Any], Any],
-        is_suspended: Callable[[str], object],
+        service: DecisionService,
         handover: Handover,
         descriptors: list[int],
         _: object,
     ) -> None:
         with socket.socket(fileno=descriptors[0]) as listener:
             collector = await in_thread(lambda: import_module("enforcer.server.collector"))  # That takes a while.
-            await collector.collect(self, mask, is_suspended, handover.session, listener)
+            await collector.collect(self, service, handover.session, listener)
 
     async def written(self) -> None:
         for exporter in self._exporters:

@@ -1,103 +1,121 @@
 """Tool calls in `serve`: from frameworks, from harnesses' hooks, and from the MCP broker."""
 
 import asyncio
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from msgspec import structs
-
 from enforcer.base.types import Decision, OutcomeError
-from enforcer.decision.calls import Calls
-from enforcer.decision.event_loop import awaited
-from enforcer.decision.holds import begin
+from enforcer.base.workers import LARGE_BYTES, JobFailed
+from enforcer.decision.calls import UNCLEAR_GATE, Calls
+from enforcer.decision.event_loop import completed
+from enforcer.decision.holds import Resumable
 from enforcer.hooks import payloads
 from enforcer.hooks.client import LONGEST
 from enforcer.ipc.messages import Handover, Watch
+from enforcer.server import reading
 from enforcer.server.handovers import Denied
-from enforcer.server.threads import in_thread
+from enforcer.server.reading import Mapped, Packed, Place
 from ingest.errors import InputError
 from ingest.event import Channel
-from ingest.links import RecentLinks
 from ingest.text import printable
 from ingest.tools import table
-from ingest.tools.call import Effect, Ending, NotUnderstood, ToolCall
-from ingest.tools.machine import AgentMachine
-from ingest.tools.mappers import Mapper
+from ingest.tools.call import Ending, ToolCall
 
 if TYPE_CHECKING:
-    from enforcer.tokenise.guards import Protection
+    from enforcer.tokenise.worker import TokenWorker
 
 CANARY_GATE = "enforcement:canary"
+
+
+def _owner(hook: payloads.Hook) -> str:
+    return f"hook {hook.call.session}"
 
 
 class Tools:
     """`inside` is the session of the run whose sandbox is asking, if one is."""
 
-    def __init__(self, calls: Calls, protection: "Protection | None") -> None:
+    def __init__(self, calls: Calls, protection: "TokenWorker | None") -> None:
         self.calls, self._masker, self._protection = calls, calls.service.masker, protection
-        self._links = RecentLinks(())
+        self._watches: tuple[Watch, ...] = ()
 
     def watch(self, watches: Iterable[Watch]) -> None:
         """From now on, look for links with the names of these paths."""
-        self._links = RecentLinks(watches)
+        self._watches = tuple(watches)
 
-    async def _decide(
-        self, call: ToolCall, machine: AgentMachine, channel: Channel, inside: str | None, owner: str, id_: str | None
-    ) -> Decision:
-        effects: list[Effect] | NotUnderstood
+    def _mapped(self, call: ToolCall, workspace: str | None, search_path: str | None) -> Resumable[Mapped]:
+        """Even a short line may take long, since it can name many files."""
+        masker, watches = self._masker if isinstance(call.arguments, Packed) else None, None
+        if not (masker or table.mapper_of(call)):
+            return Mapped(call, [table.whole_call(call)])
+        while watches != self._watches:  # A new policy may have come meanwhile.
+            place = Place(workspace, search_path, watches := self._watches)
+            mapped = yield from self.calls.offload(reading.map_call, call, place, masker)
+        return mapped
+
+    def decide(self, call: ToolCall, inside: str | None, hook: payloads.Hook | None = None) -> Resumable[Decision]:
+        channel: Channel = "api"
+        workspace, search_path, owner, id_ = call.cwd, None, "", None
+        if hook:
+            channel, owner, id_ = "hook", _owner(hook), hook.id
+            workspace, search_path = hook.workspace or call.cwd, hook.search_path
         if inside:  # Its effects are decided as they happen, and what it says of a schema cannot be trusted.
             call = ToolCall(call.tool, call.arguments, inside)
-        if table.mapper_of(call):  # That looks at files, which may be slow.
-            effects = await in_thread(lambda: table.effects(call, machine))
+        try:
+            mapped = yield from self._mapped(call, workspace, search_path)
+        except JobFailed as error:
+            whole = table.plain_call(ToolCall(call.tool))
+            return self.calls.refuse(whole, call.session, channel, UNCLEAR_GATE, f"It could not be read, since {error}")
+        if mapped.unclear:
+            return self.calls.refuse(mapped.effects[0], call.session, channel, UNCLEAR_GATE, str(mapped.unclear))
+        return (yield from self.calls.decide(mapped.call, mapped.effects, channel, inside or owner, id_))
+
+    def report(self, owner: str, id_: str, ending: Ending) -> Resumable[None]:
+        if ending.packed:
+            yield from self.calls.end_large(self.calls.take(owner, id_), ending)
         else:
-            effects = table.effects(call, machine)
-        return await awaited(begin(self.calls.decide(call, effects, channel, inside or owner, id_)))
-
-    async def decide(self, call: ToolCall, inside: str | None) -> Decision:
-        machine = AgentMachine.here(call.cwd).with_links(self._links, None if inside else call.cwd)
-        return await self._decide(call, machine, "api", inside, "", None)
-
-    def report(self, id_: str, ending: Ending, inside: str | None) -> None:
-        self.calls.report(inside or "", id_, ending)
+            self.calls.report(owner, id_, ending)
 
     async def hook(self, line: bytes, inside: str | None) -> bytes:
         """The reply to the hook's client: `allow`, or else `deny` and why."""
         try:
             async with asyncio.timeout(LONGEST):
-                reason = await self._hook(payloads.read(line, self._masker.known), inside)
+                reason = await completed(self._hook(line, inside))
         except TimeoutError:
             reason = "denied because it has waited for as long as a hook can"
+        except JobFailed as error:
+            reason = f"denied because the hook's payload could not be read, since {error}"
         except (InputError, OutcomeError) as error:
             reason = self._masker.known(str(error))
         return b"deny %b\n" % printable(reason).encode(errors="replace") if reason else b"allow\n"
 
-    async def _hook(self, hook: payloads.Hook, inside: str | None) -> str:
-        call, owner = hook.call, f"hook {hook.call.session}"
+    def _hook(self, line: bytes, inside: str | None) -> Resumable[str]:
+        if len(line) > LARGE_BYTES:
+            hook = yield from self.calls.offload(reading.read_hook, line, self._masker, True)
+        else:
+            hook = reading.read_hook(line, self._masker, is_large=False)
+        call, owner = hook.call, _owner(hook)
         if call.tool == payloads.CANARY:
+            whole = (yield from self._mapped(call, None, None)).effects[0]
             why = "The hook works. This call is always denied"
-            return self.calls.refuse(table.plain_call(call), inside or call.session, "hook", CANARY_GATE, why).reason
-        machine = structs.replace(
-            AgentMachine.here(hook.workspace or call.cwd), search_path=hook.search_path or os.defpath
-        )
-        machine = machine.with_links(self._links, None if inside else call.cwd)
-        if hook.attached:  # Inside a run, a prompt's files are decided as they are opened.
-            return "" if inside else await self._prompt(hook.attached, call, machine, owner)
+            return self.calls.refuse(whole, inside or call.session, "hook", CANARY_GATE, why).reason
+        if hook.is_prompt:  # Inside a run, a prompt's files are decided as they are opened.
+            return "" if inside else (yield from self._prompt(hook, owner))
         # After a restart, a call that has been made is not known here. It is decided again, so that no taint is lost.
         if not (hook.ending and self.calls.is_open(inside or owner, hook.id)) and not (
-            decision := await self._decide(call, machine, "hook", inside, owner, hook.id)
+            decision := (yield from self.decide(call, inside, hook))
         ):
             return decision.reason
         if hook.ending:
-            self.calls.report(inside or owner, hook.id, hook.ending)
+            yield from self.report(inside or owner, hook.id, hook.ending)
         return ""
 
-    async def _prompt(self, attached: Mapper, prompt: ToolCall, machine: AgentMachine, owner: str) -> str:
+    def _prompt(self, hook: payloads.Hook, owner: str) -> Resumable[str]:
         """Only the files that it brings in are decided and recorded, and never its text."""
-        if not (effects := await in_thread(lambda: table.mapped(attached, prompt, machine))):
+        place = Place(hook.workspace or hook.call.cwd, hook.search_path, self._watches)
+        if not (effects := (yield from self.calls.offload(reading.map_prompt, hook.call, place))):
             return ""
-        call = ToolCall(prompt.tool, session=prompt.session)
-        if not (decision := await awaited(begin(self.calls.decide(call, effects, "hook", owner)))):
+        call = ToolCall(hook.call.tool, session=hook.call.session)
+        if not (decision := (yield from self.calls.decide(call, effects, "hook", owner))):
             return decision.reason
         self.calls.report(owner, decision.request_id, Ending("result"))
         return ""
@@ -107,6 +125,6 @@ class Tools:
         from enforcer.mcp.conversation import Conversation, Peer
         from enforcer.mcp.stdio import relay
 
-        guard = self._protection.guard(handover.server) if self._protection else None
-        peer = Peer(handover.server, handover.timeout, False, self.calls, handover.session, denied, guard)
+        protected = self._protection.at(handover.server) if self._protection else None
+        peer = Peer(handover.server, handover.timeout, False, self.calls, handover.session, denied, protected)
         await relay(Conversation(peer, Catalog()), descriptors)

@@ -1,48 +1,28 @@
 """The Unix socket: a line of JSON in, such as `{"decide": body}`, and a line out, in the same order.
-While a request is held, its line starts with a space each second.
+While a request waits, its line starts with a space each second.
 
 A connection may instead attach as a run, and is then `runs`' to answer. A hook's line has a form of its own.
 """
 
 import asyncio
 import contextvars
+import io
 from collections import deque
 from pathlib import Path
 from typing import cast
 
-import msgspec
-
 from enforcer.base.paths import SOCKET
+from enforcer.base.workers import LARGE_BYTES
 from enforcer.decision.event_loop import BEAT
 from enforcer.hooks.payloads import PREFIX
 from enforcer.ipc.messages import GREETING
-from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi, Answer, Message, Reply, failure
+from enforcer.server.agent_api import MAX_BODY_BYTES, AgentApi, Answer, Reply, failure
+from enforcer.server.reading import LINE
 from enforcer.server.runs import Run, Runs
 from enforcer.server.unix_address import private_listener
-from ingest.requests import Outcome, Request
-from ingest.tools.call import ToolCall, ToolOutcome
 
+_OTHER_FORMS = GREETING, PREFIX
 _TOO_LONG = failure(413, f"the line is longer than the limit of {MAX_BODY_BYTES:,} bytes")
-
-
-class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    decide: Request | None = None
-    outcome: Outcome | None = None
-    tool: ToolCall | None = None
-    tool_outcome: ToolOutcome | None = None
-
-
-_decode_message = msgspec.json.Decoder(_Message).decode
-
-
-def decode_line(line: bytes) -> Message:
-    parts = msgspec.structs.astuple(message := _decode_message(line))
-    found = message.decide or message.outcome or message.tool or message.tool_outcome
-    if found is None or parts.count(None) != len(parts) - 1:
-        raise ValueError(
-            'it is one of {"decide": {...}}, {"outcome": {...}}, {"tool": {...}} and {"tool_outcome": {...}}'
-        )
-    return found
 
 
 class _Turns:
@@ -55,8 +35,8 @@ class _Turns:
         self.loop = asyncio.get_running_loop()
 
     def ask(self, connection: "_Connection", line: bytes) -> None:
-        if connection is self._last and not self._asked:
-            connection.answer(self.api.receive(line, decode_line, "a message"))
+        if (connection is self._last and not self._asked) or len(line) > LARGE_BYTES:
+            connection.answer(self.api.receive(line, LINE))
             return
         if not self._asked:
             self.loop.call_soon(self._answer_all)
@@ -64,7 +44,7 @@ class _Turns:
 
     def _answer_all(self) -> None:
         asked, self._asked = self._asked, {}
-        answers = self.api.receive_all([*asked.values()], decode_line, "a message")
+        answers = self.api.receive_all([*asked.values()], LINE)
         for connection, answer in zip(asked, answers, strict=True):
             connection.answer(answer)
 
@@ -73,7 +53,8 @@ class _Connection(asyncio.Protocol):
     def __init__(self, turns: _Turns, runs: Runs) -> None:
         self._turns, self._runs = turns, runs
         self._run: Run | None = None
-        self._partial = bytearray()
+        self._partial: io.BytesIO | None = None
+        """Unlike a `bytearray`, it gives its bytes without a copy."""
         self._lines: deque[bytes | None] = deque()
         self._task: asyncio.Task[Reply] | None = None
         self._oversized = self._waiting = self._congested = self._paused = self._ended = self._is_held = False
@@ -91,20 +72,24 @@ class _Connection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.write(data)
 
-    async def _beat(self) -> None:
+    async def _beat(self, is_held: bool) -> None:
         """A caller that has only closed its sending half still waits. Writing tells it from one that has gone."""
-        if self._transport.is_closing():
+        if is_held and self._transport.is_closing():
             raise asyncio.CancelledError
-        self._is_held = True
+        self._is_held = is_held
         self._push(b" ")
 
     def data_received(self, data: bytes) -> None:
         """A line that is too long is refused as soon as it is, and the rest of it is passed over."""
+        is_idle = not (self._lines or self._waiting or self._partial or self._oversized or self._congested)
+        if is_idle and data.find(b"\n") == len(data) - 1 and not self._transport.is_closing():  # As nearly always.
+            self._take(data[:-1])
+            return
         *lines, rest = data.split(b"\n")
         if lines and (self._partial or self._oversized):
             self._add(lines.pop(0))
-            self._lines.extend(() if self._oversized else [bytes(self._partial)])
-            self._partial, self._oversized = bytearray(), False
+            self._lines.extend([self._partial.getvalue()] if self._partial else ())
+            self._partial, self._oversized = None, False
         self._lines.extend(lines)
         if rest:
             self._add(rest)
@@ -112,9 +97,10 @@ class _Connection(asyncio.Protocol):
 
     def _add(self, part: bytes) -> None:
         if not self._oversized:
-            self._partial += part
-            if len(self._partial) > MAX_BODY_BYTES:
-                self._partial, self._oversized = bytearray(), True
+            self._partial = self._partial or io.BytesIO()
+            self._partial.write(part)
+            if self._partial.tell() > MAX_BODY_BYTES:
+                self._partial, self._oversized = None, True
                 self._lines.append(None)
 
     def eof_received(self) -> bool:
@@ -133,23 +119,26 @@ class _Connection(asyncio.Protocol):
         self._congested = False
         self._work()
 
+    def _take(self, line: bytes | None) -> None:
+        self._waiting = True
+        if line is None:
+            self.answer(_TOO_LONG)
+        elif self._run:
+            self.answer(self._run.receive(line))
+        elif not line.startswith(_OTHER_FORMS):
+            self._turns.ask(self, line)
+        elif line.startswith(GREETING):
+            self._run, attach_reply = self._runs.attach(line, self._push)
+            self.answer(attach_reply)
+        else:
+            self.answer(self._turns.api.hook(line, None))
+
     def _work(self) -> None:
         lines, transport = self._lines, self._transport
         if transport.is_closing():
             return
         if lines and not (self._waiting or self._congested):
-            self._waiting, line = True, lines.popleft()
-            if line is None:
-                self.answer(_TOO_LONG)
-            elif self._run:
-                self.answer(self._run.receive(line))
-            elif line.startswith(GREETING):
-                self._run, attach_reply = self._runs.attach(line, self._push)
-                self.answer(attach_reply)
-            elif line.startswith(PREFIX):
-                self.answer(self._turns.api.hook(line, None))
-            else:
-                self._turns.ask(self, line)
+            self._take(lines.popleft())
         if self._ended:
             if not lines and not self._waiting:
                 transport.close()

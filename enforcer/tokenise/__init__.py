@@ -1,7 +1,8 @@
 """`[protect]`: sensitive values become tokens on their way to the agent, and real again only where they are needed.
 
 - A *token*, such as `EMAIL_001`, stands for one value of one *kind*. The *vault* is the table of them.
-- A *guard* is what the `[protect]` tables ask for at one host or MCP server. It makes the next two.
+- A *scope* is what the `[protect]` tables ask for at one host or MCP server. Its *guard* makes the next two. `serve`
+  has only scopes: the guards and the vault are in its *token worker*, a process of its own.
 - A *tokeniser* rewrites one reply. It finds new values by *fields*, which are JSON paths, and by *detectors*. It finds
   *known* values, which are in the vault already, wherever they stand. It looks behind escapes, and keeps JSON valid.
 - A *resolver* rewrites one request. It puts each value back, escaped for where it stands.

@@ -48,7 +48,7 @@ class TokenisedBody:
         type_, parsed = media_type(content_type)
         if not (is_json(type_) or _TEXT.fullmatch(type_)):
             raise Unprotectable("its type is not one of text or JSON")
-        self._tokeniser, self._must_be_json, self.is_events = tokeniser, is_json(type_), type_ == EVENTS
+        self.tokeniser, self._must_be_json, self.is_events = tokeniser, is_json(type_), type_ == EVENTS
         # Clients read these as UTF-8 whatever their type says.
         self._is_utf8 = (charset := charset_of(parsed)) == "utf-8" or self.is_events
         self._decode = codecs.getincrementaldecoder("utf-8-sig" if self._is_utf8 else charset)().decode
@@ -77,7 +77,7 @@ class TokenisedBody:
         items = self._read(is_last)
         if len(self._held) > MAX_RECORD_BYTES:
             raise Unprotectable(_TOO_LONG)
-        data = b"".join(self._tokeniser.rewrite(items)) if items else b""
+        data = b"".join(self.tokeniser.rewrite(items)) if items else b""
         return data if self._is_utf8 else self._encode(data.decode(errors="replace"), is_last)
 
     def _ready(self, is_last: bool) -> bytes:
@@ -107,7 +107,7 @@ class TokenisedBody:
     def _json_lines(self, is_last: bool) -> list[Item]:
         if not (ready := self._ready(is_last)):
             return []
-        if parsed := self._tokeniser.json(ready):
+        if parsed := self.tokeniser.json(ready):
             self._was_json |= not ready.isspace()
             return self._pass(ready, parsed)
         self._read = self._whole
@@ -120,7 +120,7 @@ class TokenisedBody:
     def _not_json(self, ready: bytes) -> list[Item]:
         if self._must_be_json:
             raise Unprotectable("it is not the JSON that its type says")
-        return self._pass(ready, self._tokeniser.text(ready, self._was_json and not ready.isspace()))
+        return self._pass(ready, self.tokeniser.text(ready, self._was_json and not ready.isspace()))
 
     def _whole_events(self, data: bytes) -> bytes:
         try:
@@ -134,8 +134,8 @@ class TokenisedBody:
                 names.append(name)
                 items.append(value)
             names.append(b"")
-            items.append(self._tokeniser.item(content))
-        return b"".join(map(_event_part, names, self._tokeniser.rewrite(items))) if items else b""
+            items.append(self.tokeniser.item(content))
+        return b"".join(map(_event_part, names, self.tokeniser.rewrite(items))) if items else b""
 
 
 def _event_part(name: bytes, value: bytes) -> bytes:

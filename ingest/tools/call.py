@@ -11,7 +11,7 @@ class NotUnderstood(Exception):
     """What the call would do cannot be told, so it must not be made. The text is for the agent."""
 
 
-class ToolCall(Struct, forbid_unknown_fields=True):
+class ToolCall(Struct, forbid_unknown_fields=True, omit_defaults=True):
     tool: str
     arguments: Any = None
     session: str | None = None
@@ -35,9 +35,11 @@ class Ending(Struct, frozen=True):
     structured: Any = None
     status: int | None = None
     """A shell line's exit status, or a fetch's."""
+    packed: bytes | None = None
+    """In place of a large `text` and `structured`: the pair of them, pickled by one worker process for another."""
 
 
-class ToolOutcome(Struct, forbid_unknown_fields=True):
+class ToolOutcome(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """An `Ending` as a caller reports it."""
 
     request_id: str

@@ -43,11 +43,18 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
 _check_objects = json.JSONDecoder(object_pairs_hook=_refuse_repeats, parse_int=str, parse_float=str).decode
 
 
+def has_every_key(decoded: object, data: bytes) -> bool:
+    """If so, no key of `data` is given twice. `decoded` came from it, and any struct in that must omit its defaults.
+
+    A key that is dropped takes its colon with it, and only an escaped colon could make up for that.
+    """
+    return encode(decoded).count(b":") == data.count(b":") and not (_BACKSLASH in data and _COLON.search(data))
+
+
 def require_unique_keys(data: bytes) -> None:
     """Raises `RepeatedKey`, at any depth. Any other fault of `data` is left for its decoder to report."""
     try:
-        # A key that is dropped takes its colon with it, and only an escaped colon could make up for that.
-        if encode(_decode(data)).count(b":") == data.count(b":") and not (_BACKSLASH in data and _COLON.search(data)):
+        if has_every_key(_decode(data), data):
             return
     except (ValueError, ArithmeticError, RecursionError):
         pass

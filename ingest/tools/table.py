@@ -18,6 +18,11 @@ def server_and_tool(call: ToolCall) -> tuple[str | None, str]:
     return (named[1], named[2]) if named else (None, call.tool)
 
 
+def whole_call(call: ToolCall) -> Effect:
+    server, tool = server_and_tool(call)
+    return on_mcp(server, "tools/call", tool=tool, arguments=call.arguments) if server else plain_call(call)
+
+
 def is_mapped(call: ToolCall) -> bool:
     """Whether other requests take the place of its `tool:call`."""
     return bool(call.harness and call.tool in HARNESSES[call.harness].tools)
@@ -43,8 +48,5 @@ def mapped(mapper: Mapper, call: ToolCall, machine: AgentMachine) -> list[Effect
 
 def effects(call: ToolCall, machine: AgentMachine) -> list[Effect] | NotUnderstood:
     """A call that raises nothing else, such as a line with no command in it, is a `tool:call` too."""
-    server, tool = server_and_tool(call)
-    if server:
-        return [on_mcp(server, "tools/call", tool=tool, arguments=call.arguments)]
     mapper = mapper_of(call)
-    return (mapper and mapped(mapper, call, machine)) or [plain_call(call)]
+    return (mapper and mapped(mapper, call, machine)) or [whole_call(call)]

@@ -50,7 +50,7 @@ def _progress(count):
     for id_ in range(count):
         pending.add(id_, "ping", {"_meta": {"progressToken": id_}}, None)
         pending.renew(id_)
-        pending.doubt()
+        pending.doubt("rubbish")
 
 
 def _message(**params):

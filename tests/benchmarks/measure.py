@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.helpers.serving import workers_of
+
 
 class Result(NamedTuple):
     work: str
@@ -52,6 +54,11 @@ def process_seconds(command, output):
 def resident_peak(pid):
     """Of a running process, in megabytes."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def peak_with_workers(pid):
+    """The sum of those of a `serve` and its worker processes."""
+    return sum(map(resident_peak, [pid, *workers_of(pid)]))
 
 
 def peak_megabytes(command):

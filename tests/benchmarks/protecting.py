@@ -1,16 +1,19 @@
 """Tokenising JSON Lines against parsing them, and what `[protect]` costs a host that it does not name."""
 
+import gc
 import json
 import statistics
 
 import msgspec
 
+from enforcer.base.worker import GC_THRESHOLD
 from enforcer.config.shape import read_egress
 from enforcer.http.targets import Origin
 from enforcer.tokenise.bodies import TokenisedBody
 from enforcer.tokenise.compression import PIECE_BYTES
 from enforcer.tokenise.guards import Protection
-from tests.benchmarks.measure import Result, in_turn, resident_peak, seconds
+from enforcer.tokenise.scopes import Scopes
+from tests.benchmarks.measure import Result, in_turn, peak_with_workers, seconds
 from tests.benchmarks.proxying import started, transfer
 from tests.helpers.hosts import Host, say
 
@@ -38,7 +41,7 @@ def _line(number, people):
     return json.dumps({"id": number, "status": "booked", "appointments": [appointment]}).encode() + b"\n"
 
 
-def _body(megabytes, people):
+def records(megabytes, people):
     return b"".join(_line(number, people) for number in range(megabytes * 1_000_000 // len(_line(99_999, 1))))
 
 
@@ -49,7 +52,8 @@ def _times(folder, body):
     def tokenise():
         (state := folder / f"tokens-{len(body)}-{next(states)}").mkdir()
         (state / "box.toml").write_text(TABLE.format("a.example"))
-        guard = Protection(read_egress(str(state / "box.toml")).protect, state).guard(None, Origin("a.example", 443))
+        tables = read_egress(str(state / "box.toml")).protect
+        guard = Protection(tables, state).guard(Scopes(tables).at(None, Origin("a.example", 443)))
         reader, tokens = TokenisedBody(tokeniser := guard.tokeniser(), _LINES.encode()), 0
         for piece in pieces:
             tokens += reader.feed(piece, piece is pieces[-1]).count(b"PATIENT_")
@@ -60,21 +64,28 @@ def _times(folder, body):
         for line in lines:
             decode(line)
 
-    return in_turn(3, lambda: seconds(tokenise), lambda: seconds(parse))
+    usual = gc.get_threshold()
+    gc.set_threshold(GC_THRESHOLD)  # As in the token worker.
+    try:
+        return in_turn(3, lambda: seconds(tokenise), lambda: seconds(parse))
+    finally:
+        gc.set_threshold(*usual)
 
 
 def tokens(folder):
-    body = _body(100, 10_000)
+    body = records(100, 10_000)
     yield Result("Tokenising 100 MB of JSON Lines, against msgspec's parse", *_times(folder, body), "s", at_most=20)
-    yield Result("Likewise 10 MB in which every value is new", *_times(folder, _body(10, 10**6)), "s")
+    yield Result("Likewise 10 MB in which every value is new", *_times(folder, records(10, 10**6)), "s", at_most=60)
     site = Host(lambda handler: say(handler, body[: body.index(b"\n", int(handler.path[1:])) + 1], Content_Type=_LINES))
     with started(folder / "tokens", TABLE.format(site.authority)) as (stack, _, ours):
         stack.callback(site.close)
         peaks = []
         for size in (10**7, len(body) - 1):
             assert b"Patient" not in (reply := ours.fetch(site, f"/{size}")).body and reply.status == 200
-            peaks.append(resident_peak(ours.server.process.pid))
-        yield Result("`serve`'s peak memory, tokenising 100 MB against 10 MB", *peaks[::-1], "MB", at_most=1.2)
+            peaks.append(peak_with_workers(ours.server.process.pid))
+        yield Result(
+            "Peak memory of `serve` and its worker, tokenising 100 MB against 10 MB", *peaks[::-1], "MB", at_most=1.2
+        )
 
 
 def unprotected(folder):

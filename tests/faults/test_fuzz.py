@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
+from enforcer.decision.large import MAX_JSON_DEPTH
 from enforcer.ipc.messages import VERSION
 from enforcer.server.agent_api import MAX_BODY_BYTES
-from enforcer.server.ledger import MAX_JSON_DEPTH
 from ingest.log import journal
 from ingest.log.reader import last_seq
 from tests.helpers.load import HTTP, POLICY, ROUNDS, SEED, audit, connected, line_for

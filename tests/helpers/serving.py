@@ -3,6 +3,8 @@
 import http.client
 import json
 
+import psutil
+
 from tests.helpers.support import run, sql
 
 ALL = '@id("all") permit (principal, action, resource);\n'
@@ -33,6 +35,12 @@ def ask(server, route, body, token=None, method="POST"):
     connection.request(method, route, body if isinstance(body, bytes | None) else json.dumps(body), headers)
     response = connection.getresponse()
     return response.status, json.loads(response.read())
+
+
+def workers_of(pid):
+    """The ids of a `serve`'s worker processes."""
+    children = (child for child in psutil.Process(pid).children() if child.status() != psutil.STATUS_ZOMBIE)
+    return [child.pid for child in children if "enforcer.base.worker" in child.cmdline()]
 
 
 def replayed_and_recorded(state):

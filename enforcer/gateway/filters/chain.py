@@ -21,10 +21,10 @@ def filters_for(exchange: Exchange) -> list[Filter]:
     credential = gateway.credentials.for_request(request.origin, request.path)
     filters: list[Filter] = []
     tokenise = None
-    if guard := gateway.guard_at(server, request.origin, request.path):
+    if protected := gateway.protected_at(server, request.origin, request.path):
         from enforcer.gateway.filters.tokenise import Tokenise
 
-        tokenise = Tokenise(exchange, guard, is_mcp=server is not None)
+        tokenise = Tokenise(exchange, protected, is_mcp=server is not None)
     if server:
         from enforcer.gateway.filters.mcp import Mcp
 

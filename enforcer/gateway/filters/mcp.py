@@ -2,16 +2,18 @@
 
 import asyncio
 import base64
+import io
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from enforcer.config.routes import Remote
-from enforcer.decision.event_loop import awaited
-from enforcer.decision.holds import Waiting, begin
+from enforcer.decision.event_loop import awaited, completed
+from enforcer.decision.holds import begin, was_long
 from enforcer.gateway.exchange import Dropped, Exchange
 from enforcer.gateway.filters import Connect, Filter
 from enforcer.gateway.filters.tokenise import Tokenise, TokenisedReply
@@ -26,9 +28,14 @@ from enforcer.mcp import frames
 from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.conversation import Conversation, Peer
 from enforcer.mcp.frames import DENIED, FAILED, MAX_CLIENT_BYTES, MAX_SERVER_BYTES, Id, Message, Refused, error_frame
+from enforcer.mcp.reading import Sending
 from enforcer.tokenise import Unprotectable
 from enforcer.tokenise.compression import Inflater
+from enforcer.tokenise.worker import may_hold_token
 from ingest.tools.loose_json import decode, encode
+
+if TYPE_CHECKING:
+    from enforcer.tokenise.guards import Guard
 
 FRAME_GATE = "enforcement:mcp-frame"
 
@@ -68,12 +75,12 @@ async def _pieces(body: Body, inflater: Inflater, scrubber: Scrubber | None) -> 
 
 
 async def _whole(pieces: AsyncIterator[bytes], limit: int, reserve: Callable[[int], None]) -> bytes:
-    data = bytearray()
+    data = io.BytesIO()  # Unlike a `bytearray`, it gives its bytes without a copy.
     async for piece in pieces:
-        data += piece
-        wire.require_within(len(data), limit)
-        reserve(len(data))
-    return bytes(data)
+        data.write(piece)
+        wire.require_within(data.tell(), limit)
+        reserve(data.tell())
+    return data.getvalue()
 
 
 def _expire(conversation: Conversation, id_: Id) -> None:
@@ -88,12 +95,27 @@ def _request_id(message: Message) -> Id | None:
     return message.get("id") if "method" in message else None
 
 
+def _has_token(guard: "Guard", data: bytes) -> bool:
+    return guard.resolver().has_any(data)
+
+
+def _as_resolved(guard: "Guard", data: bytes, headers: list[bytes]) -> tuple[str | None, list[bytes]]:
+    """The URI in a resolved message, and the headers that repeat its arguments, which must go on agreeing with them."""
+    params, resolved = frames.params_of(decode(data)), []
+    for value in headers:
+        real = guard.resolver().text(value) if params.get("arguments") else value
+        text = real.decode(errors="replace")
+        resolved.append(_header_value(text) if real != value and encode(text)[1:-1] in data else value)
+    return uri if isinstance(uri := params.get("uri"), str) else None, resolved
+
+
 class Mcp(Filter):
     may_rewrite = True
 
     def __init__(self, exchange: Exchange, server: Remote, tokenise: Tokenise | None) -> None:
         super().__init__(exchange)
         self._server, self._tokenise = server, tokenise
+        self._sending: Sending | None = None
         self._message: Message = {}
         self._id: Id | None = None
         """That of the request in the body, once that is waiting for its reply."""
@@ -107,9 +129,9 @@ class Mcp(Filter):
     def _resumed(self) -> Conversation:
         """With no session, clients cannot be told apart, so they share only the list of tools."""
         gateway, gate, request, server = self.exchange.gateway, self.exchange.gate, self.exchange.request, self._server
-        sessions, guard = gateway.mcp_sessions, self._tokenise.guard if self._tokenise else None
+        sessions, protected = gateway.mcp_sessions, self._tokenise.protected if self._tokenise else None
         assert gate.calls
-        peer = Peer(server.name, server.timeout, True, gate.calls, gate.session, gate.denied, guard)
+        peer = Peer(server.name, server.timeout, True, gate.calls, gate.session, gate.denied, protected)
         key = gate.session, request.origin, request.path, request.query, self._session
         catalog, conversation = sessions.pop(key, None) or (Catalog(), None)
         if not (conversation and self._session):
@@ -131,30 +153,34 @@ class Mcp(Filter):
                 raise Refused(frames.INVALID, "MCP frame refused: its Mcp-Session-Id is not one word of ASCII")
             await exchange.read_whole(MAX_CLIENT_BYTES, exchange.reserve())
             if exchange.content:
-                self._set_message(frames.from_client(exchange.content))
+                await self._read(exchange.content)
         except Refused as refused:
             exchange.gate.refuse(REQUEST, exchange.inputs() | {"body_bytes": declared_length}, refused.text, FRAME_GATE)
             raise _RpcRefusal(403, refused) from None
         if self._conversation.needs_list(self._message):
-            await self._conversation.list_tools(self._message, lambda message: self._send_own(message, connect))
+            await self._conversation.list_tools(self._message, lambda sending: self._send_own(sending, connect))
 
-    def _set_message(self, message: Message) -> None:
+    async def _read(self, data: bytes) -> None:
+        self._set_message(await completed(self._conversation.read_client(data)))
+
+    def _set_message(self, sending: Sending) -> None:
         """Servers and their proxies may route by these headers, so they must say what the body does."""
-        self._message, request, method = message, self.exchange.request, message.get("method", "")
+        self._sending, self._message = sending, (message := sending.message)
+        request, method = self.exchange.request, message.get("method", "")
         item = frames.params_of(message)[frames.ITEMS[method][0]] if method in frames.ITEMS else ""
         for name, value in ((b"mcp-method", method), (b"mcp-name", item)):
             if request.remove(name) and value:
                 request.headers.append((name, _header_value(value)))
         request.set(b"Content-Type", b"application/json")
-        self.exchange.rewrite(request, encode(message))
+        self.exchange.rewrite(request, sending.data)
 
-    async def _send_own(self, message: Message, connect: Connect) -> None:
+    async def _send_own(self, sending: Sending, connect: Connect) -> None:
         like = self.exchange.request
         headers = [pair for pair in like.headers if not pair[0].lower().startswith(b"mcp-param-")]
         exchange = self.exchange.sibling(structs.replace(like, headers=headers))
         (own,) = (filter_ for filter_ in exchange.filters if isinstance(filter_, Mcp))
         own._conversation, own._is_own = self._conversation, True
-        own._set_message(message)
+        own._set_message(sending)
         upstream, keeps_alive = None, False
         try:
             keeps_alive = await exchange.run(upstream := await connect())
@@ -196,36 +222,46 @@ class Mcp(Filter):
                         await self._write(reply, reply.framed(b"data: %b\n\n" % error, is_last=True))
 
     async def on_allowed(self) -> bool:
-        exchange, tokenise = self.exchange, self._tokenise
-        if tokenise:
-            try:
-                if tokenise.guard.resolver().has_any(exchange.content):
-                    tokenise.require_private()
-            except Unprotectable as error:
-                raise tokenise.refusal(error, is_reply=False) from None
-        if not self._message:
+        exchange = self.exchange
+        if self._tokenise:
+            await self._require_private(self._tokenise)
+        if not self._sending:
             return False
         try:
-            data = await awaited(begun := begin(self._conversation.from_client(self._message)))
+            data = await awaited(begun := begin(self._conversation.from_client(self._sending)))
+            self._id = _request_id(self._message)
+            if data is not exchange.content and data != exchange.content:
+                await self._replace_message(data)
         except Refused as refused:
             raise _RpcRefusal(403, refused) from None
-        self._id = _request_id(self._message)
-        if data != exchange.content:
-            self._set_message(decode(data))
-            self._resolve_argument_headers()
         await exchange.gate.durable()
-        return isinstance(begun, Waiting)
+        return was_long(begun)
 
-    def _resolve_argument_headers(self) -> None:
-        """A header that repeats an argument must go on agreeing with it."""
-        if not (self._tokenise and frames.params_of(self._message).get("arguments")):
+    async def _require_private(self, tokenise: Tokenise) -> None:
+        content = self.exchange.content
+        if tokenise.is_private or not (tokenise.protected.scope.resolves and may_hold_token(content)):
             return
+        try:
+            if await completed(tokenise.protected.run(_has_token, content)):
+                tokenise.require_private()
+        except Unprotectable as error:
+            raise tokenise.refusal(error, is_reply=False) from None
+
+    async def _replace_message(self, data: bytes) -> None:
+        """Its tokens have been resolved, or it is a reply that has been denied."""
+        if not (self._tokenise and "method" in self._message):
+            return self._set_message(Sending(self._message, data))
         headers = self.exchange.request.headers
-        for index, (name, value) in enumerate(headers):
-            if name.lower().startswith(b"mcp-param-"):
-                real = self._tokenise.guard.resolver().text(value)
-                if real != value and encode(real.decode(errors="replace"))[1:-1] in self.exchange.content:
-                    headers[index] = name, _header_value(real.decode(errors="replace"))
+        repeating = [index for index, (name, _) in enumerate(headers) if name.lower().startswith(b"mcp-param-")]
+        try:
+            steps = self._tokenise.protected.run(_as_resolved, data, [headers[index][1] for index in repeating])
+            uri, values = await completed(steps)
+        except Unprotectable as error:
+            raise self._tokenise.refusal(error, is_reply=False) from None
+        for index, value in zip(repeating, values, strict=True):
+            headers[index] = headers[index][0], value
+        params = frames.params_of(self._message) | ({} if uri is None else {"uri": uri})
+        return self._set_message(Sending(self._message | {"params": params}, data))
 
     async def relay(self, reply: Reply) -> bool:
         content_type = reply.head.by_name.get(b"content-type", b"").lower()
@@ -244,7 +280,7 @@ class Mcp(Filter):
     async def _relay_messages(self, reply: Reply, *, is_stream: bool) -> None:
         head, phrase, reserve = reply.head, reply.head.phrase, self.exchange.reserve()
         headers = [pair for pair in reply.headers if pair[0].lower() != b"content-encoding"]
-        if tokenised := self._tokenise and TokenisedReply(self.exchange.gate, self._tokenise.guard, reply):
+        if tokenised := self._tokenise and TokenisedReply(self.exchange.gate, self._tokenise.protected, reply):
             headers, phrase = await tokenised.headers(headers), tokenised.phrase
         if self._is_own and head.status in _DIVERTING:
             raise self._diverted(reply, headers)
@@ -265,12 +301,14 @@ class Mcp(Filter):
 
     async def _answer(self, data: bytes, status: int) -> bytes | None:
         """None for an error of HTTP's own, such as a 404 for a lapsed session, which is the client's to handle."""
-        message = frames.from_server(data)
-        answer = await self._from_server(data) if message or (status < 300 and self._id is not None) else None
+        received = await completed(self._conversation.read_server(data))
+        message, answer = None if isinstance(received, str) else received, None
+        if message or (status < 300 and self._id is not None):
+            answer = await completed(self._conversation.from_server(data, received))
         error = self._give_up(f"answered {status} with no reply to the request")
         if 300 <= status < 500 and self._id is not None:  # It was turned away, so it may be sent again.
             self._conversation.pending.free(self._id)
-        is_error = "error" in message if message else status >= 300 or not data.lstrip().startswith((b"{", b"["))
+        is_error = message.is_error if message else status >= 300 or not data.lstrip().startswith((b"{", b"["))
         is_stray = not (is_error or answer or self._is_own)
         if is_stray or (status < 300 and error):
             raise Refusal(
@@ -296,15 +334,17 @@ class Mcp(Filter):
         for fields, data in events:
             passed = await self._from_server(data) if data.strip() and is_message(fields) else None
             fields = b"".join(_HARMLESS_FIELD.findall(fields)) if self._tokenise else fields
-            line = b"data: %b\n" % passed.replace(b"\n", b" ") if passed else b""
-            if _EVENT_ID.search(fields):  # Some clients note an id only if it has data, however empty.
-                had_id, line = True, line if data else b"data: \n"
-            await self._write(reply, reply.framed((fields + line or b":\n") + b"\n", is_last=False))
+            had_id |= (has_id := bool(_EVENT_ID.search(fields)))
+            if passed or (has_id and not data):  # Some clients note an id only if it has data, however empty.
+                event = b"%bdata: %b\n\n" % (fields, (passed or b"").replace(b"\n", b" "))
+            else:
+                event = (fields or b":\n") + b"\n"
+            await self._write(reply, reply.framed(event, is_last=False))
             await asyncio.sleep(0)
         return had_id
 
     async def _from_server(self, data: bytes) -> bytes | None:
-        return await awaited(begin(self._conversation.from_server(data)))
+        return await completed(self._conversation.from_server(data))
 
     def _give_up(self, why: str) -> bytes | None:
         return None if self._id is None else self._conversation.give_up(self._id, why)

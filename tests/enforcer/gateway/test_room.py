@@ -1,5 +1,6 @@
 """Large messages that are held whole share a limit, and give their room back however they end."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -10,7 +11,7 @@ import threading
 import pytest
 
 from enforcer.config.shape import read_egress
-from enforcer.tokenise.guards import Protection
+from enforcer.tokenise.worker import TokenWorker
 from tests.helpers import mcp_mock
 from tests.helpers.box import PERMIT_ALL
 from tests.helpers.hosts import PUBLIC, Injected, say
@@ -44,10 +45,12 @@ def route(request, gateway, host, write, tmp_path):
     site = host(answer, "a.example")
     egress = read_egress(str(write("box.toml", TABLES[request.param].replace(site.name, site.authority))))
     proxy = gateway(PERMIT_ALL, Injected({site.name: [PUBLIC]}, site), servers=egress.servers)
-    proxy.shared.protection = Protection(egress.protect, tmp_path) if egress.protect else None
+    proxy.shared.protection = TokenWorker(egress.protect, tmp_path) if egress.protect else None
     site.done = threading.Event()
     yield proxy, site
     site.done.set()
+    if proxy.shared.protection:
+        asyncio.run_coroutine_threadsafe(proxy.shared.protection.close(), proxy.loop).result(60)
 
 
 def test_an_idle_stream_keeps_no_room_for_an_event_that_has_passed(route):

@@ -16,6 +16,7 @@ from enforcer.mcp import frames, pending, stdio
 from enforcer.mcp.catalog import Catalog
 from enforcer.mcp.conversation import Conversation, Peer
 from enforcer.mcp.frames import LISTEN, Refused
+from enforcer.mcp.reading import small_from_client
 from ingest.tools.loose_json import decode, encode
 from tests.helpers.box import PERMIT_ALL, forbid
 from tests.helpers.damage import damaged, seeded
@@ -74,12 +75,12 @@ def mangled(samples):
 @given(st.lists(st.tuples(mangled(FROM_CLIENT), mangled(FROM_SERVER)), min_size=1, max_size=3))
 def test_a_damaged_message_is_refused_or_dropped_and_no_request_is_answered_twice(calls, turns):
     conversation, waiting = conversing(calls), set()
-    begin(conversation.from_client(request(0, "tools/list")))
+    begin(conversation.from_client(small_from_client(request(0, "tools/list"))))
     begin(conversation.from_server(encode(message(id=0, result={"tools": TOOLS}))))
     for said, answer in turns:
         for data in (said, encode(FROM_CLIENT[0])):
             try:
-                sent = begin(conversation.from_client(frames.from_client(data)))
+                sent = begin(conversation.from_client(small_from_client(frames.from_client(data))))
             except Refused as refusal:
                 assert decode(frames.error_frame(refusal.id, refusal.code, refusal.text))["error"]["message"]
             else:
@@ -134,7 +135,7 @@ def test_progress_rubbish_and_a_question_each_move_a_deadline(monkeypatch):
     assert overdue_at(20) == []
     waiting.renew(1)
     assert overdue_at(31) == [0]
-    waiting.doubt()
+    waiting.doubt("something that is not JSON-RPC")
     assert (overdue_at(35), overdue_at(37)) == ([0], [0, 1])
     assert waiting.ask("q", "roots/list") and not waiting.ask("q", "ping")
     assert (overdue_at(3000), waiting.unask("q"), overdue_at(3029), overdue_at(3031)) == ([], "roots/list", [], [0, 1])
@@ -142,15 +143,15 @@ def test_progress_rubbish_and_a_question_each_move_a_deadline(monkeypatch):
 
 def test_a_request_that_was_held_is_not_sent_under_an_id_that_its_session_has_taken_meanwhile():
     calls, taken = calls_under(PERMIT_ALL + "@ask " + forbid("ask", "mcp:call")), set()
-    held = begin(conversing(calls, taken=taken).from_client(request(1, "prompts/get", name="p")))
-    begin(conversing(calls, taken=taken).from_client(request(1, "ping")))
+    held = begin(conversing(calls, taken=taken).from_client(small_from_client(request(1, "prompts/get", name="p"))))
+    begin(conversing(calls, taken=taken).from_client(small_from_client(request(1, "ping"))))
     calls.service.holds.approve(held.hold, "ann")
     assert "has had no reply" in held.exception().text
 
 
 def test_a_question_that_a_suspension_keeps_from_the_client_stops_no_clock():
     conversation = conversing(calls := calls_under(PERMIT_ALL), -1)
-    begin(conversation.from_client(request(1, "ping")))
+    begin(conversation.from_client(small_from_client(request(1, "ping"))))
     calls.service.suspend("s", "it is suspended")
     assert begin(conversation.from_server(encode(request(1, "roots/list")))) is None
     assert "has not answered" in conversation.pending.overdue(1)

@@ -3,6 +3,7 @@ import pytest
 from enforcer.config.shape import read_egress
 from enforcer.http.targets import Origin
 from enforcer.tokenise.guards import Protection
+from enforcer.tokenise.scopes import Scopes
 
 TABLE = """
 [protect.p]
@@ -23,7 +24,8 @@ def guards(tmp_path):
         made.append(state := tmp_path / f"state{len(made)}")
         state.mkdir()
         (state / "box.toml").write_text(table)
-        protection = Protection(read_egress(str(state / "box.toml")).protect, state)
-        return [protection.guard(None, Origin(f"{name}.example", 443), "/") for name in ("source", "sink")]
+        protection = Protection(tables := read_egress(str(state / "box.toml")).protect, state)
+        scopes = (Scopes(tables).at(None, Origin(f"{name}.example", 443), "/") for name in ("source", "sink"))
+        return [scope and protection.guard(scope) for scope in scopes]
 
     return make

@@ -1,0 +1,97 @@
+"""What worker processes do for a request or an outcome before it is stamped. Other events are recorded meanwhile.
+
+None of it depends on the history. It does depend on the policy, so it is done again if that has changed in the wait.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar, TypeVarTuple
+
+from msgspec import structs
+
+from enforcer.base.types import OutcomeError
+from enforcer.base.workers import JobFailed, Workers
+from enforcer.decision import large
+from enforcer.decision.holds import Resumable, result_of
+from enforcer.decision.masker import Masker
+from enforcer.decision.point import DecisionPoint
+from enforcer.decision.policy import Policy
+from enforcer.decision.provider_workers import ProviderWorkers
+from enforcer.decision.providers import BoundProviders
+from ingest.event import Event
+from ingest.requests import Request
+from ingest.tools.call import Ending
+from rules.monitor import Answers
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class Preparer:
+    def __init__(self, policy: Policy, point: DecisionPoint, masker: Masker, workers: Workers | None) -> None:
+        """Without `workers`, everything is done in the caller's own thread."""
+        self._policy, self._point, self._masker, self._workers = policy, point, masker, workers
+        self.providers: ProviderWorkers | None = None
+        """None if the policy has no provider that could be slow."""
+        self._retired: list[Workers] = []
+        """Those of earlier policies' providers, until they have ended."""
+
+    def install(self, policy: Policy) -> None:
+        if self.providers:
+            self.providers.workers.retire()
+            self._retired = [*(one for one in self._retired if one.is_running), self.providers.workers]
+        self._policy, self.providers, bound = policy, None, policy.monitor.provide
+        if self._workers and isinstance(bound, BoundProviders) and bound.may_be_slow:
+            self.providers = ProviderWorkers(bound)
+
+    def start_providers(self) -> None:
+        if self.providers:
+            self.providers.start()
+
+    async def stop(self, why: str) -> None:
+        """Whatever waits for a worker is denied, or ends without its result."""
+        for workers in (self._workers, *self._retired, self.providers and self.providers.workers):
+            if workers:
+                await workers.close(why)
+
+    def offload(self, function: Callable[[*Ts], T], *arguments: *Ts) -> Resumable[T]:
+        """Calls it in a worker process. This may raise `JobFailed`."""
+        if not self._workers:
+            return function(*arguments)
+        return (yield from result_of(self._workers.submit(function, *arguments)))
+
+    def answers(self, request: Request) -> Resumable[Answers]:
+        """Those of a masked request's slow providers."""
+        while providers := self.providers:
+            answers = yield from providers.answers(self._point.provider_calls(request))
+            if providers is self.providers:
+                return answers
+        return {}
+
+    def requests(self, given: Sequence[Request], is_large: bool) -> Resumable[list[tuple[Request, Answers]]]:
+        """Each one masked, with its providers' answers."""
+        policy, inputs = None, [request.input for request in given]
+        while policy is not self._policy:
+            policy, masked, prepared = self._policy, None, []
+            with suppress(JobFailed):  # They are within a limit, so they can be masked here after all.
+                masked = (yield from self.offload(large.masked_inputs, inputs, self._masker)) if is_large else None
+            for request, one in zip(given, masked or large.masked_inputs(inputs, self._masker), strict=True):
+                request = structs.replace(request, input=one)
+                prepared.append((request, (yield from self.answers(request))))
+        return prepared
+
+    def output(self, given: bytes | Ending, request: Event, kind: str | None = None) -> Resumable[large.Output]:
+        """It goes on if its caller has gone, since what has happened must be recorded. Raises `OutcomeError`."""
+        form, policy = None, None
+        while form != (form := self._point.output_form(request.action, kind)) or policy is not self._policy:
+            policy = self._policy
+            try:
+                if not self._workers:
+                    return large.prepare_output(given, form, self._masker)
+                yield (job := self._workers.submit(large.prepare_output, given, form, self._masker))
+                output = job.result()
+            except RecursionError:
+                raise OutcomeError("the result is nested too deeply", 400) from None
+            except JobFailed as error:
+                raise OutcomeError(f"the outcome could not be recorded, since {error}", 503) from None
+        return output
