@@ -11,6 +11,7 @@ import msgspec
 
 from enforcer.base.paths import ADMIN_SOCKET
 from enforcer.decision import denials
+from enforcer.decision.event_loop import awaited
 from enforcer.decision.holds import Hold
 from enforcer.decision.point import Held
 from enforcer.decision.service import DecisionService
@@ -102,7 +103,7 @@ class AdminApi:
             case admin_requests.Reload():
                 return admin_requests.Done(await self._reload())
             case admin_requests.Approve():
-                return self._answer(request)
+                return await self._answer(request)
             case admin_requests.Resume():
                 return self._resume(request)
             case admin_requests.Suspend():
@@ -116,7 +117,7 @@ class AdminApi:
         waiting = Counter(hold.session for hold in holds.waiting.values())
         return admin_requests.State(sorted(agents, key=lambda agent: agent.started), [*holds.point.suspended], waiting)
 
-    def _answer(self, request: admin_requests.Approve) -> admin_requests.Answered:
+    async def _answer(self, request: admin_requests.Approve) -> admin_requests.Answered:
         holds, id_, is_no = self._holds, request.request_id, isinstance(request, admin_requests.Deny)
         hold = next((one for one in holds.waiting.values() if _is_among(id_, one.latest.request_id, *one.stale)), None)
         if hold is None:
@@ -125,12 +126,14 @@ class AdminApi:
         if not (is_no or _is_among(id_, hold.latest.request_id)):
             now = hold.latest.request_id.partition("-")[0]
             raise _Refused(409, f"the request `{id_}` has been decided again, and now waits as {now}; look at that")
+        if hold.release and not is_no:
+            raise _Refused(409, f"the request `{id_}` is being decided again; look at it once its providers have run")
         if not (hold.asks or is_no):
             raise _Refused(409, f"the request `{id_}` waits for a rule to lapse, which no yes can lift")
         approver, note = self._masker.known(request.approver.strip()), self._masker.logged(request.note)
         about = {"approver": approver, "note": note, "rules": [rule.id for rule in hold.rules]}
         self._api.note(controls.DECLINE if is_no else controls.APPROVE, hold.session, hold.id, about)
-        decision = holds.decline(hold, approver, note) if is_no else holds.approve(hold, approver)
+        decision = holds.decline(hold, approver, note) if is_no else await awaited(holds.approve(hold, approver))
         return admin_requests.Answered(decision.verdict, isinstance(decision, Held), decision.rules, decision.reason)
 
     def _suspend(self, request: admin_requests.Suspend) -> admin_requests.Done:
@@ -176,7 +179,7 @@ class AdminApi:
                 self._api.note(controls.PRUNE, None, None, msgspec.to_builtins(cut))
             await self._exported()
             protection = self._runs.gateways.egress.protection
-            prune_tokens = protection.vault.prune if protection else tokens.prune
+            prune_tokens = protection.pruner() if protection else tokens.prune
             return admin_requests.Done(await in_thread(lambda: retention.carry_out(state, cut, prune_tokens)))
 
     async def listen(self, state: Path) -> asyncio.Server:

@@ -23,6 +23,7 @@ from compiler import Sources
 from enforcer.base.logging import say
 from enforcer.base.paths import ADMIN_SOCKET, SOCKET
 from enforcer.base.types import PolicyError
+from enforcer.base.workers import Workers
 from enforcer.config.routes import Egress
 from enforcer.config.shape import read_egress
 from enforcer.decision.calls import Calls
@@ -41,6 +42,7 @@ from enforcer.server.handovers import Attend, Handovers
 from enforcer.server.http_tokens import Tokens, http_tokens, take_token_variables
 from enforcer.server.ledger import JournalLedger
 from enforcer.server.policy_cache import PolicyCache
+from enforcer.server.pulse import pulse
 from enforcer.server.runs import Runs
 from enforcer.server.threads import in_thread
 from enforcer.server.tools import Tools
@@ -58,6 +60,7 @@ from rules.needs import needs
 from traces.versions import events_to_rebuild, rebuild
 
 _REMEMBERED_REQUESTS = 16_000
+_MAX_WORKERS = 4
 _CATCH_UP_EVENTS = 200
 _FAREWELL_SECONDS = 0.2
 _CLOCK_SLACK_SECONDS = 2
@@ -108,6 +111,7 @@ class _Server:
             has_approvers=True,
             masker=Masker([*tokens, *egress.secrets]),
             synced=self._syncer.synced if options.sync else None,
+            workers=Workers(_MAX_WORKERS),
         )
         self._tools = Tools(Calls(service), egress.protection)
         # With `--sync`, an effect must wait for the disk. A run has only the default evaluator.
@@ -163,6 +167,7 @@ class _Server:
                     break
                 await asyncio.sleep(0)
             self._install(policy)
+            self._service.preparer.start_providers()
 
     async def _reload_in_turn(self) -> str:
         try:
@@ -222,7 +227,7 @@ class _Server:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(egress.telemetry.finish)
             if egress.protection:
-                stack.callback(egress.protection.vault.save)
+                stack.push_async_callback(egress.protection.close)
             stack.push_async_callback(syncer.synced)
             stack.push_async_callback(Drainer(self._recorder, say, is_awaited=options.transient).finish)
             chores = syncer.run(), self._reloads(reload), keep_time(service.holds, api.broken), self._watch_clock()
@@ -232,11 +237,13 @@ class _Server:
                 stack.callback((options.state / name).unlink, missing_ok=True)
             stack.callback(self._runs.close)
             stack.callback(calls.close)
+            stack.push_async_callback(service.preparer.stop, STOPPING)
+            stack.enter_context(pulse(options.state))
             kinds: dict[str, Attend] = {
                 "gateway": gateways.attend,
                 "tools": partial(inside.attend, api),
                 "mcp": tools.broker,
-                "telemetry": partial(egress.telemetry.attend, service.masker.known, self._point.suspension),
+                "telemetry": partial(egress.telemetry.attend, service),
             }
             handovers = Handovers(options.state, kinds, api.broken)
             stack.push_async_callback(handovers.close)
@@ -253,6 +260,7 @@ class _Server:
             if options.transient:
                 os.dup2(private_file(options.state / SERVE_LOG, os.O_TRUNC | os.O_APPEND), sys.stderr.fileno())
                 loop.add_reader(0, self._starter_done)
+            service.preparer.start_providers()
             await stop.wait()
             announce_ending(self._recorder.lock)
             api.close()

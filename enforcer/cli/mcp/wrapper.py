@@ -42,6 +42,7 @@ def _wait(reports: socket.socket, server: "subprocess.Popen[bytes]") -> None:
         try:
             if not reports.recv(65536):
                 return
+            had_ended = False  # `serve` is still at work on something.
         except TimeoutError:
             if had_ended:
                 return
