@@ -11,6 +11,9 @@ import msgspec
 
 from enforcer.tokenise import Unprotectable
 
+PIECE_BYTES = 512 << 10
+
+_COMMA_OR_QUOTE = re.compile(rb'[,"]')
 _TOKEN_QUOTE, _BACKSLASH, _QUOTE = b"\x01", b"\x02", b"\x03"
 _NUMBER = re.compile(rb"[-0-9](?<![\w.+-].)[-+.0-9eE]{3,}")
 _SURROGATES = re.compile(rb"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))")
@@ -73,11 +76,33 @@ def _restored(data: bytes) -> bytes:
 
 
 class JsonText:
+    """It is searched a piece at a time, since a piece that is split takes many times its size."""
+
     def __init__(self, valid: bytes) -> None:
-        self._has_escapes = b"\\" in valid
-        if self._has_escapes:
+        self.has_escapes = b"\\" in valid
+        if self.has_escapes:
             valid = valid.replace(b"\\\\", _BACKSLASH).replace(b'\\"', _QUOTE)
-        self._parts = valid.split(b'"')
+        self.pieces: list[bytes] = []
+        """No cut is within a string or a number."""
+        start = 0
+        while start < len(valid):
+            end = _cut(valid, start, start + PIECE_BYTES)
+            self.pieces.append(valid[start:end])
+            start = end
+
+
+def _cut(valid: bytes, start: int, least: int) -> int:
+    """The first place from `least` that follows a string or a comma. `start` is outside any string."""
+    if valid.count(b'"', start, least) % 2:
+        return valid.index(b'"', least) + 1
+    if not (found := _COMMA_OR_QUOTE.search(valid, least)):
+        return len(valid)
+    return found.end() if found[0] == b"," else valid.index(b'"', found.end()) + 1
+
+
+class Piece:
+    def __init__(self, piece: bytes, has_escapes: bool) -> None:
+        self._has_escapes, self._parts = has_escapes, piece.split(b'"')
         self._strings, self._rest = self._parts[1::2], b'"'.join(self._parts[::2])
         self._numbers = dict.fromkeys(_NUMBER.findall(self._rest))
         self._escaped: dict[bytes, bytes] = {}

@@ -3,8 +3,9 @@
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from ingest.log.tokens import Entry
 
@@ -12,9 +13,12 @@ _MIN_BYTES, _MIN_DIGITS, _MAX_BYTES = 2, 4, 16 << 10
 _DISTINCT_BYTES = 8
 """A value as long as this is taken even within a longer word."""
 _MAX_IN_A_LEVEL = 1 << 16
+_BYTES_TO_A_NEEDLE = 300
+"""To search this many takes about as long as to index one value, or to start a search."""
 _LETTER, _DIGIT = 1, 2
 _CLASSES = bytes(_LETTER if bytes([b]).isalpha() else _DIGIT if bytes([b]).isdigit() else 0 for b in range(256))
 _ONE_WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]+")
+_ONE_FORM = re.compile(rb"(?! )[ -&(-~]{%d,%d}+(?<! )" % (_MIN_DIGITS, _MAX_BYTES))
 
 _Automaton = Callable[[bytes], Iterable[tuple[int, int, int]]]
 """It gives each match's number, start and end."""
@@ -52,8 +56,17 @@ def _is_part_of_more(text: bytes, start: int, end: int) -> bool:
     return end < len(text) and _CLASSES[text[end - 1]] == _CLASSES[text[end]] >= least
 
 
+class _Level(NamedTuple):
+    needles: list[bytes]
+    automaton: _Automaton
+    searched_before: int
+
+
 class KnownValues:
-    """An automaton cannot grow, so there are several. Small ones are merged, as the digits of a counter carry."""
+    """An automaton cannot grow, so there are several.
+
+    Each costs every search a pass. The smaller ones are merged once those passes have cost as much as the merge will.
+    """
 
     def __init__(self) -> None:
         self.by_spelling: dict[bytes, Entry] = {}
@@ -61,9 +74,20 @@ class KnownValues:
         """Those of longer values. One has no token until it is met alone, and never that of the whole."""
         self._folded: dict[bytes, Entry] = {}
         self._new: list[bytes] = []
-        self._levels: list[tuple[list[bytes], _Automaton]] = []
+        self._levels: list[_Level] = []
+        self._searched = 0
+        """How many bytes have been."""
 
-    def add(self, value: bytes, entry: Entry) -> None:
+    def add_all(self, values: Sequence[bytes], entries: Sequence[Entry]) -> None:
+        by_spelling, folded, new = self.by_spelling, self._folded, self._new
+        for value, entry, has_one_form in zip(values, entries, map(_ONE_FORM.fullmatch, values), strict=True):
+            if not has_one_form:
+                self._add_forms(value, entry)
+            elif by_spelling.setdefault(value, entry) is entry and (lower := value.lower()) not in folded:
+                folded[lower := value if lower == value else lower] = entry
+                new.append(lower)
+
+    def _add_forms(self, value: bytes, entry: Entry) -> None:
         self._add(value, entry, self.by_spelling)
         for line in map(bytes.strip, value.split(b"\n")) if b"\n" in value else ():  # A stream may be cut there.
             if len(line) >= _DISTINCT_BYTES:
@@ -80,16 +104,26 @@ class KnownValues:
     def index(self) -> None:
         """Until then, `find` misses what has been added. A `find` in another thread may go on meanwhile."""
         while self._new:
-            levels, needles = [*self._levels], self._new[-_MAX_IN_A_LEVEL:]
-            while levels and len(levels[-1][0]) < min(4 * len(needles), _MAX_IN_A_LEVEL):
-                needles = levels.pop()[0] + needles
-            self._levels = [*levels, (needles, _automaton(needles))]
+            self._replace(len(self._levels), self._new[-_MAX_IN_A_LEVEL:])
             del self._new[-_MAX_IN_A_LEVEL:]
+        levels, size, wasted, first = self._levels, 0, 0, None
+        for at in reversed(range(len(levels))):
+            if (size := size + len(levels[at].needles)) > _MAX_IN_A_LEVEL:
+                break
+            if wasted > _BYTES_TO_A_NEEDLE * size:
+                first = at
+            wasted += self._searched - levels[at].searched_before
+        if first is not None:
+            self._replace(first, [needle for level in levels[first:] for needle in level.needles])
+
+    def _replace(self, first: int, needles: list[bytes]) -> None:
+        self._levels = [*self._levels[:first], _Level(needles, _automaton(needles), self._searched)]
 
     def find(self, text: bytes) -> Iterator[tuple[int, int, Entry]]:
         """One word must be as it was spelt, or in capitals, since `Will` is a name and `will` is not."""
         lower, by_spelling = text.lower(), self.by_spelling
-        for needles, automaton in self._levels:
+        self._searched += len(text) + _BYTES_TO_A_NEEDLE
+        for needles, automaton, _ in self._levels:
             for number, start, end in automaton(lower):
                 if not _is_part_of_more(text, start, end):
                     if entry := by_spelling.get(found := text[start:end]) or self._lines.get(found):

@@ -51,20 +51,23 @@ def _payloads(envelope: Any) -> Iterator[Slot]:
             yield parent, key
 
 
+def _taken(parent: Any, key: Any, tokeniser: Tokeniser) -> Item:
+    """The value is taken out of the message, so that a large one is not in memory twice."""
+    is_text, is_wrapped = type(parent[key]) is str, _is_wrapped(key, parent[key])
+    data, parent[key] = parent[key].encode() if is_text else encode(parent[key]), None
+    if (item := tokeniser.item(data) if is_text else tokeniser.json(data, is_wrapped)) is None:
+        raise Unprotectable("its JSON cannot be read")
+    return item
+
+
 def tokenise(message: dict[str, Any], tokeniser: Tokeniser, lists_tools: bool) -> None:
     """In place. A path is followed in each JSON value of a result, and in each text that is JSON."""
     try:
         slots = [*(_prose(message["result"]) if lists_tools and "result" in message else _payloads(message))]
         slots = [(parent, key) for parent, key in slots if not isinstance(parent[key], bool | None)]
-        items: list[Item] = []
-        for parent, key in slots:
-            if type(value := parent[key]) is str:
-                items.append(tokeniser.item(value.encode()))
-            elif parsed := tokeniser.json(encode(value), _is_wrapped(key, value)):
-                items.append(parsed)
-            else:
-                raise Unprotectable("its JSON cannot be read")
-        for (parent, key), data in zip(slots, tokeniser.rewrite(items), strict=True):
-            parent[key] = data.decode(errors="replace") if type(parent[key]) is str else decode(data)
+        are_texts = [type(parent[key]) is str for parent, key in slots]
+        rewritten = tokeniser.rewrite([_taken(parent, key, tokeniser) for parent, key in slots])
+        for (parent, key), is_text, data in zip(slots, are_texts, rewritten, strict=True):
+            parent[key] = data.decode(errors="replace") if is_text else decode(data)
     except (RecursionError, ValueError):
         raise Unprotectable("its JSON is nested too deeply") from None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import accumulate
 
 import phonenumbers
@@ -18,6 +19,22 @@ _WORD = rb"[A-DF-WYZa-df-wyz]|[eExX](?![xX0-9 .])"
 """It is not the start of an extension."""
 _GROUP = re.compile(rb"[+(]{0,2}([0-9]+)")
 _DECIMAL_PART = re.compile(rb"\.(?!0(?![0-9]))[0-9]")
+_INTERNATIONAL = re.compile(rb"\+[1-9](?:[ ()./-]{0,3}+[0-9]){%d,%d}+" % (_MIN_DIGITS - 1, _MAX_DIGITS - 1))
+
+
+@cache
+def _plain_numbers(start: bytes) -> re.Pattern[bytes] | None:
+    """Of the numbers that `start` with a plus and these three digits, the possible ones that have no prefix to drop.
+
+    To parse one would only take out its gaps, and takes twenty times as long as this.
+    """
+    codes = (int(start[1:end]) for end in (2, 3, 4))
+    if (code := next((code for code in codes if code in phonenumbers.COUNTRY_CODE_TO_REGION_CODE), None)) is None:
+        return None
+    metadata = PhoneMetadata.metadata_for_region_or_calling_code(code, phonenumbers.region_code_for_country_code(code))
+    assert metadata and metadata.general_desc
+    lengths = "|".join(f".{{{length}}}" for length in metadata.general_desc.possible_length)
+    return re.compile(rf"\+{code}(?!0|{metadata.national_prefix_for_parsing or 0})(?:{lengths})".encode())
 
 
 def _breaks(text: bytes) -> set[int]:
@@ -37,9 +54,10 @@ class Phones:
         main = PhoneMetadata.metadata_for_region(phonenumbers.region_code_for_country_code(metadata.country_code or 0))
         forms = (main or metadata).number_format
         self._max_groups = 1 + max((str(form.format).count("\\") for form in forms), default=1)
-        digits = rb"(?:%b[0-9]){%d,}+" % (_GAP, self._min_digits - 1)
+        digits = rb"(?:[0-9]|%b[0-9]){%d,}+" % (_GAP, self._min_digits - 1)
         self._runs = re.compile(
-            rb"[0-9+(](?:(?<=\+)(?:%b[0-9]){7,}+|(?<![0-9A-Za-z][0-9])%b%b)((?=%b))?" % (_GAP, _NO_DATE, digits, _WORD)
+            rb"[0-9+(](?:(?<=\+)(?:[0-9]|%b[0-9]){7,}+|(?<![0-9A-Za-z][0-9])%b%b)((?=%b))?"
+            % (_GAP, _NO_DATE, digits, _WORD)
         )
 
     def runs(self, text: bytes) -> Iterable[tuple[int, int]]:
@@ -71,7 +89,14 @@ class Phones:
             return number
         return number if (breaks <= usual or text[:1] in b"0(") and phonenumbers.is_valid_number(number) else None
 
-    def within(self, run: bytes) -> Iterator[tuple[int, int, bytes]]:
+    def within(self, run: bytes) -> Iterable[tuple[int, int, bytes]]:
+        if _INTERNATIONAL.fullmatch(run):
+            key = run.translate(None, b" ()./-")
+            if (plain := _plain_numbers(key[:4])) and plain.fullmatch(key):
+                return ((0, len(run), key),)
+        return self.parsed_within(run)
+
+    def parsed_within(self, run: bytes) -> Iterator[tuple[int, int, bytes]]:
         """Each starts and ends with a whole group of digits, and is not a part of a decimal."""
         groups, end = [*_GROUP.finditer(run)], 0
         for index, first in enumerate(groups):

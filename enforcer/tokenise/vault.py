@@ -3,7 +3,10 @@
 import re
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import compress
+from operator import attrgetter
 from pathlib import Path
 
 from enforcer.config.protect import LITERAL
@@ -18,6 +21,12 @@ MAX_VALUES, MAX_BYTES = 1_000_000, 64 << 20
 
 _STALE = 60 * SECOND
 """How long a token's last use may go unwritten."""
+_BOOLEANS = frozenset((b"true", b"false"))
+_FULL = "the token table is at its limit of {:,} values or {:,} bytes; `enforcer prune` makes room"
+
+
+def _is_sought(spelling: bytes, entry: Entry) -> bool:
+    return entry.kind != LITERAL and not (entry.is_bare and spelling in _BOOLEANS)
 
 
 class Vault:
@@ -38,37 +47,56 @@ class Vault:
 
     def _load(self) -> None:
         entries, self._issued = tokens.read(self._state)
-        known, self._by_key, self._spellings, self._bytes = KnownValues(), dict[tuple[str, bytes], Entry](), 0, 0
+        known, self._by_key = KnownValues(), defaultdict[str, dict[bytes, Entry]](dict)
+        spellings = [(spelling, entry) for entry in entries for spelling in entry.spellings]
+        self.spellings, self._bytes = len(spellings), sum(len(spelling) for spelling, _ in spellings)
         for entry in entries:
-            self._by_key[entry.kind, entry.key] = entry
-            for spelling in entry.spellings:
-                self._count(known, spelling, entry)
+            self._by_key[entry.kind][entry.key] = entry
+        sought = [pair for pair in spellings if _is_sought(*pair)]
+        known.add_all([spelling for spelling, _ in sought], [entry for _, entry in sought])
         known.index()
         self.known, self.by_token = known, {entry.token: entry for entry in entries}
-        self._changed, self._touched, self._saved = set[Entry](), set[Entry](), time.time_ns()
+        self._changed, self._touched, self._saved = list[Entry](), set[Entry](), time.time_ns()
 
-    def _count(self, known: KnownValues, spelling: bytes, entry: Entry) -> None:
-        self._spellings, self._bytes = self._spellings + 1, self._bytes + len(spelling)
-        if entry.kind != LITERAL and not (entry.is_bare and spelling in (b"true", b"false")):
-            known.add(spelling, entry)
-
-    def entry(self, kind: str, value: bytes, key: bytes, tables: frozenset[str], is_bare: bool = False) -> Entry:
-        """A new one belongs to `tables`."""
-        if (entry := self._by_key.get((kind, key))) and value in entry.spellings:
-            return entry
+    def entries(
+        self, kind: str, values: Iterable[tuple[bytes, bytes]], tables: frozenset[str], is_bare: bool = False
+    ) -> list[Entry]:
+        """One for each value and its key. A new one belongs to `tables`."""
+        found, new_values, new_entries = list[Entry](), list[bytes](), list[Entry]()
+        form, now = kind.encode() + b"_%03d", time.time_ns()
         with self._lock:
-            if self._spellings >= MAX_VALUES or self._bytes + len(value) > MAX_BYTES:
-                limit = f"{MAX_VALUES:,} values or {MAX_BYTES:,} bytes"
-                raise Unprotectable(f"the token table is at its limit of {limit}; `enforcer prune` makes room")
-            if (entry := self._by_key.get((kind, key))) is None:
-                self._issued[kind] = number = self._issued.get(kind, 0) + 1
-                entry = Entry(b"%b_%03d" % (kind.encode(), number), kind, key, (), is_bare, tables, time.time_ns())
-                self._by_key[kind, key] = self.by_token[entry.token] = entry
-            if value not in entry.spellings:
-                entry.spellings += (value,)
-                self._count(self.known, value, entry)
-                self._changed.add(entry)
-            return entry
+            by_key, by_token, number = self._by_key[kind], self.by_token, self._issued.get(kind, 0)
+            room, room_in_bytes = MAX_VALUES - self.spellings, MAX_BYTES - self._bytes
+            try:
+                for value, key in values:
+                    if (entry := by_key.get(key)) is None or value not in entry.spellings:
+                        if (room := room - 1) < 0 or (room_in_bytes := room_in_bytes - len(value)) < 0:
+                            raise Unprotectable(_FULL.format(MAX_VALUES, MAX_BYTES))
+                        if entry is None:
+                            token = form % (number := number + 1)
+                            entry = by_key[key] = by_token[token] = Entry(
+                                token, kind, key, (value,), is_bare, tables, now
+                            )
+                        else:
+                            entry.spellings += (value,)
+                        new_values.append(value)
+                        new_entries.append(entry)
+                    found.append(entry)
+            finally:
+                if new_values:
+                    self._issued[kind] = number
+                    self._learn(new_values, new_entries)
+        return found
+
+    def _learn(self, values: list[bytes], entries: list[Entry]) -> None:
+        """They are all of one kind."""
+        self._changed += entries
+        if entries[0].kind == LITERAL or not _BOOLEANS.isdisjoint(values):
+            sought = [*map(_is_sought, values, entries)]
+            self.known.add_all([*compress(values, sought)], [*compress(entries, sought)])
+        else:
+            self.known.add_all(values, entries)
+        self.spellings, self._bytes = self.spellings + len(values), self._bytes + sum(map(len, values))
 
     def indexed(self) -> KnownValues:
         with self._lock:
@@ -83,7 +111,7 @@ class Vault:
                 entry.used = now
                 if not tables <= entry.tables:
                     entry.tables |= tables
-                    self._changed.add(entry)
+                    self._changed.append(entry)
             self._touched.update(entries)
             try:
                 self._save(with_uses=now > self._saved + _STALE)
@@ -91,11 +119,13 @@ class Vault:
                 raise Unprotectable(str(error)) from None
 
     def _save(self, with_uses: bool) -> None:
-        if with_uses:
-            self._changed, self._touched, self._saved = self._changed | self._touched, set(), time.time_ns()
-        if self._changed:
-            tokens.write(self._state, self._changed, self._issued)
-            self._changed = set()
+        self._touched.update(self._changed)
+        if with_uses and self._touched:
+            tokens.write(self._state, sorted(self._touched, key=attrgetter("token")), self._issued)
+            self._touched, self._saved = set(), time.time_ns()
+        elif self._changed:
+            tokens.append(self._state, self._changed, self._issued)
+        self._changed = []
 
     def save(self) -> None:
         with self._lock:

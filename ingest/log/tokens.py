@@ -1,6 +1,9 @@
 """The token table's file: the only place in a state directory that holds protected values.
 
 A token's number is never given out twice, even after a prune, since an agent may still hold the token.
+
+A reply waits until its new entries are on the disk, and a row for each would take most of its time. So they are first
+appended as one batch. They get their rows with the next record of their uses, or when the file is next read or pruned.
 """
 
 import sqlite3
@@ -22,6 +25,7 @@ _TABLES = f"""
     CREATE TABLE kinds (kind TEXT PRIMARY KEY, issued INTEGER NOT NULL);
     PRAGMA user_version = {FORMAT};
     COMMIT"""
+_BATCHES = "CREATE TABLE IF NOT EXISTS batches (entries BLOB NOT NULL)"
 
 
 class Entry(Struct, array_like=True, eq=False, gc=False):
@@ -38,6 +42,7 @@ class Entry(Struct, array_like=True, eq=False, gc=False):
     used: int
 
 
+_encode = msgspec.msgpack.Encoder().encode
 _SETTINGS = """PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;
     PRAGMA temp_store = MEMORY"""  # Or else `VACUUM` would copy the values to a file outside the state directory.
 
@@ -76,23 +81,49 @@ def require_kept(state: Path) -> None:
             )
 
 
+def _put(connection: sqlite3.Connection, entries: Iterable[Entry]) -> None:
+    connection.executemany("REPLACE INTO tokens VALUES (?, ?, ?)", ((e.token, e.used, _encode(e)) for e in entries))
+
+
+def _unbatch(connection: sqlite3.Connection, state: Path) -> None:
+    if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'batches'").fetchone():
+        for (batch,) in connection.execute("SELECT entries FROM batches ORDER BY rowid").fetchall():
+            with _decoding(state):
+                _put(connection, msgspec.msgpack.decode(batch, type=list[Entry]))
+        connection.execute("DROP TABLE batches")
+
+
+@contextmanager
+def _decoding(state: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError):
+        raise damaged(state / TOKENS, "an entry cannot be read") from None
+
+
 def read(state: Path) -> tuple[list[Entry], dict[str, int]]:
     """The entries, and how many tokens of each kind there have ever been."""
     decode = msgspec.msgpack.Decoder(Entry).decode
-    with _opened(state) as connection:
-        try:
-            entries = [decode(entry) for (entry,) in connection.execute("SELECT entry FROM tokens")]
-        except (ValueError, TypeError):
-            raise damaged(state / TOKENS, "an entry cannot be read") from None
+    with _opened(state) as connection, _decoding(state):
+        _unbatch(connection, state)
+        entries = [decode(entry) for (entry,) in connection.execute("SELECT entry FROM tokens")]
         return entries, dict(connection.execute("SELECT kind, issued FROM kinds"))
 
 
-def write(state: Path, entries: Iterable[Entry], issued: Mapping[str, int]) -> None:
+def append(state: Path, entries: list[Entry], issued: Mapping[str, int]) -> None:
     """They are on the disk when this returns."""
-    encode = msgspec.msgpack.Encoder().encode
     with _opened(state) as connection:
-        connection.executemany("REPLACE INTO tokens VALUES (?, ?, ?)", ((e.token, e.used, encode(e)) for e in entries))
+        connection.executemany("REPLACE INTO kinds VALUES (?, ?)", issued.items())  # It begins the transaction.
+        connection.execute(_BATCHES)
+        connection.execute("INSERT INTO batches VALUES (?)", [_encode(entries)])
+
+
+def write(state: Path, entries: Iterable[Entry], issued: Mapping[str, int]) -> None:
+    """As `append`, but each gets its row. All that have been appended since the file was read must be among them."""
+    with _opened(state) as connection:
+        _put(connection, entries)
         connection.executemany("REPLACE INTO kinds VALUES (?, ?)", issued.items())
+        connection.execute("DROP TABLE IF EXISTS batches")
 
 
 def prune(state: Path, before: int) -> int:
@@ -100,6 +131,7 @@ def prune(state: Path, before: int) -> int:
     if not (state / TOKENS).exists():
         return 0
     with _opened(state) as connection:
+        _unbatch(connection, state)
         removed = connection.execute("DELETE FROM tokens WHERE used < ?", [min(before, 2**63 - 1)]).rowcount
         connection.commit()
         connection.execute("VACUUM")

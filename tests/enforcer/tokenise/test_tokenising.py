@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import re
 import zlib
 from email import message_from_bytes
@@ -13,17 +14,18 @@ import jsonpath_rfc9535
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from phonenumbers import PhoneNumberType, example_number_for_type, format_number
+from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneNumberType, example_number_for_type, format_number
 
 from enforcer.config.shape import read_config, read_egress
 from enforcer.http.targets import Origin
-from enforcer.tokenise import Unprotectable, bodies, vault
+from enforcer.tokenise import Unprotectable, bodies, json_text, vault
 from enforcer.tokenise.bodies import TokenisedBody
 from enforcer.tokenise.compression import Inflater
 from enforcer.tokenise.fields import Field
-from enforcer.tokenise.guards import Protection
 from enforcer.tokenise.phones import Phones
+from enforcer.tokenise.scopes import Scopes
 from ingest.errors import InputError
+from ingest.log import tokens
 
 JSON, LINES, TEXT, EVENTS = "application/json", "application/x-ndjson", "text/plain", "text/event-stream"
 PEM = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\nAQEFAASCBKcwggSjAgEAAoIB\n-----END PRIVATE KEY-----"
@@ -168,7 +170,7 @@ CODINGS = {b"identity": bytes, b"gzip": gzip.compress, b"deflate": zlib.compress
 def test_a_body_that_is_split_at_any_byte_leaks_nothing_and_loses_nothing(
     guards, monkeypatch, pairs, type_, coding, is_ascii
 ):
-    monkeypatch.setattr(vault.tokens, "write", lambda *_: None)  # Only for speed.
+    monkeypatch.setattr(vault.tokens, "append", lambda *_: None)  # Only for speed.
     real, marked = map(list, zip(*pairs, strict=True))
     body = FORMATS[type_](real, lambda item, **more: json.dumps(item, ensure_ascii=is_ascii, **more)).encode()
     body, guard = CODINGS[coding](body), guards()[0]
@@ -352,15 +354,12 @@ def test_a_fault_in_a_table_is_a_load_error_that_names_its_key(write):
         )
 
 
-def test_a_remote_server_gets_values_in_the_clear_only_if_its_port_is_listed(write, tmp_path):
+def test_a_remote_server_gets_values_in_the_clear_only_if_its_port_is_listed(write):
     table = '[protect.p]\nfrom = ["mcp:a"]\ndetect = ["ssn"]\nresolve.SSN = ["mcp:a"]\n[mcp.a]\ntype = "http"\n'
     for place, is_listed in (("a.example", False), ("a.example:80", True)):
         egress = read_egress(str(write("box.toml", f'{table}destinations = ["{place}"]')))
         listed = egress.servers[0].route.destinations
-        assert (
-            Protection(egress.protect, tmp_path).guard("a", Origin("a.example", 80), "/", listed).names_port
-            == is_listed
-        )
+        assert Scopes(egress.protect).at("a", Origin("a.example", 80), "/", listed).names_port == is_listed
 
 
 def test_each_countrys_example_numbers_are_found_as_they_are_written_there():
@@ -392,3 +391,52 @@ def test_each_countrys_example_numbers_are_found_as_they_are_written_there():
             ]
             missed += [text] * (found != [text])
     assert missed == []
+
+
+def test_an_international_number_gets_the_same_key_whether_or_not_it_is_parsed():
+    phones, pick, found = Phones("US"), random.Random(0), 0
+    for code, length in product([*COUNTRY_CODE_TO_REGION_CODE, 999], range(5, 15)):
+        digits = "".join(pick.choice("0011889234567") + pick.choice(["", "", "", " ", "-", "."]) for _ in range(length))
+        run = f"+{code}{pick.choice(['', ' ', ' ('])}{digits}".rstrip(" -.").encode()
+        parsed = [*phones.parsed_within(run)]
+        assert parsed == [*phones.within(run)], run
+        found += bool(parsed)
+    assert found > 500
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 40])
+def test_json_that_is_searched_in_pieces_comes_out_as_if_whole(guards, monkeypatch, size):
+    record = {"note": 'ask "Jane Doe", on a\\', "n": [4111111111111111, 1.5], "to": "a@b.cc", "name": "Jane Doe"}
+    whole = as_json(guards()[0], record)
+    monkeypatch.setattr(json_text, "PIECE_BYTES", size)
+    assert as_json(guards()[0], record) == whole
+    assert whole == {
+        "note": 'ask "PATIENT_001", on a\\',
+        "n": ["CARD_001", 1.5],
+        "to": "EMAIL_001",
+        "name": "PATIENT_001",
+    }
+
+
+def test_a_new_value_is_found_in_a_text_beside_one_that_is_nothing_else(guards):
+    assert as_json(guards()[0], ["a@b.cc", "to c@d.ee"]) == ["EMAIL_001", "to EMAIL_002"]
+    assert as_json(guards()[0], ["a@b.cc", "EMAIL_001"]) == ["EMAIL_001", "LITERAL_001"]
+
+
+def test_values_stay_known_while_their_indexes_are_merged(guards):
+    source, names = guards()[0], [f"Ann {letter}son" for letter in "ABCDEFGHIJKL"]
+    for count, name in enumerate(names, 1):
+        as_json(source, {"name": name})
+        shown = tokenised(source, TEXT, ", ".join(names[:count]) + " " * 1000).decode().rstrip()
+        assert shown == ", ".join(f"PATIENT_{number:03}" for number in range(1, count + 1))
+
+
+def test_values_that_were_only_appended_are_read_back_with_their_later_spellings_and_pruned(guards, tmp_path):
+    source, state = guards()[0], tmp_path / "state0"
+    for text in ("a@b.cc", "A@b.cc c@d.ee"):
+        tokenised(source, TEXT, text)
+    entries, issued = tokens.read(state)
+    assert ([entry.spellings for entry in entries], issued) == ([(b"a@b.cc", b"A@b.cc"), (b"c@d.ee",)], {"EMAIL": 2})
+    tokenised(source, TEXT, "e@f.gg")
+    assert tokens.prune(state, 2**62) == 3
+    assert b"e@f.gg" not in (state / "tokens.sqlite").read_bytes()
