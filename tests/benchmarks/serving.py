@@ -80,7 +80,7 @@ def latency(folder):
         theirs, ours = ([took for each in column for took in each] for column in zip(*rounds, strict=True))
         median = statistics.median(ours)
         yield Result(
-            "a journalled decision against an echo, median", median, statistics.median(theirs), "us", at_most=4
+            "a journalled decision against an echo, median", median, statistics.median(theirs), "us", at_most=2.5
         )
         yield Result(
             "its p99 against its median, while draining",
