@@ -5,6 +5,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 from ingest.log.tokens import Entry
@@ -18,7 +19,8 @@ _BYTES_TO_A_NEEDLE = 300
 _LETTER, _DIGIT = 1, 2
 _CLASSES = bytes(_LETTER if bytes([b]).isalpha() else _DIGIT if bytes([b]).isdigit() else 0 for b in range(256))
 _ONE_WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]+")
-_ONE_FORM = re.compile(rb"(?! )[ -&(-~]{%d,%d}+(?<! )" % (_MIN_DIGITS, _MAX_BYTES))
+_PLAIN = bytes(range(32, 127)).replace(b"'", b"")
+_ONE_FORM = re.compile(rb"(?! )[%b]{%d,%d}+(?<! )" % (re.escape(_PLAIN), _MIN_DIGITS, _MAX_BYTES))
 
 _Automaton = Callable[[bytes], Iterable[tuple[int, int, int]]]
 """It gives each match's number, start and end."""
@@ -47,6 +49,15 @@ def _forms(value: bytes) -> Iterator[bytes]:
         cases = text.upper(), text.title(), text.lower() if " " in text else text
         for form in (*cases, *(unicodedata.normalize(name, text) for name in ("NFC", "NFD"))):
             yield form.encode()
+
+
+def _all_have_one_form(values: Sequence[bytes]) -> bool:
+    """As `_ONE_FORM` on each, but several times as fast."""
+    sizes, joined = [*map(len, values)], b"'%b'" % b"'".join(values)
+    fit = bool(sizes) and min(sizes) >= _MIN_DIGITS and max(sizes) <= _MAX_BYTES
+    return (
+        fit and joined.translate(None, _PLAIN) == b"'" * (len(sizes) + 1) and not (b"' " in joined or b" '" in joined)
+    )
 
 
 def _is_part_of_more(text: bytes, start: int, end: int) -> bool:
@@ -80,7 +91,9 @@ class KnownValues:
 
     def add_all(self, values: Sequence[bytes], entries: Sequence[Entry]) -> None:
         by_spelling, folded, new = self.by_spelling, self._folded, self._new
-        for value, entry, has_one_form in zip(values, entries, map(_ONE_FORM.fullmatch, values), strict=True):
+        have_one_form: Iterable[object]
+        have_one_form = repeat(True) if _all_have_one_form(values) else map(_ONE_FORM.fullmatch, values)
+        for value, entry, has_one_form in zip(values, entries, have_one_form, strict=False):
             if not has_one_form:
                 self._add_forms(value, entry)
             elif by_spelling.setdefault(value, entry) is entry and (lower := value.lower()) not in folded:

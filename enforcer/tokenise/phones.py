@@ -19,7 +19,7 @@ _WORD = rb"[A-DF-WYZa-df-wyz]|[eExX](?![xX0-9 .])"
 """It is not the start of an extension."""
 _GROUP = re.compile(rb"[+(]{0,2}([0-9]+)")
 _DECIMAL_PART = re.compile(rb"\.(?!0(?![0-9]))[0-9]")
-_INTERNATIONAL = re.compile(rb"\+[1-9](?:[ ()./-]{0,3}+[0-9]){%d,%d}+" % (_MIN_DIGITS - 1, _MAX_DIGITS - 1))
+_INTERNATIONAL = re.compile(rb"\+[1-9][0-9]*+(?:[ ()./-]{1,3}+[0-9]++)*+")
 
 
 @cache
@@ -92,7 +92,11 @@ class Phones:
     def within(self, run: bytes) -> Iterable[tuple[int, int, bytes]]:
         if _INTERNATIONAL.fullmatch(run):
             key = run.translate(None, b" ()./-")
-            if (plain := _plain_numbers(key[:4])) and plain.fullmatch(key):
+            if (
+                _MIN_DIGITS < len(key) <= _MAX_DIGITS + 1
+                and (plain := _plain_numbers(key[:4]))
+                and plain.fullmatch(key)
+            ):
                 return ((0, len(run), key),)
         return self.parsed_within(run)
 
