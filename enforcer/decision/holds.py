@@ -299,7 +299,7 @@ class Holds:
     def time_for(self, request: Request) -> int:
         """The time for a new request, once it can take no turn from one that is delayed."""
         point = self.point
-        if point.time != self._probed and _subject(request) in self._subjects:
+        if point.has_moved_on(self._probed) and _subject(request) in self._subjects:
             self._release_lapsed()
         if (now := point.stamp()) // SECOND == self._probed // SECOND:
             return now
@@ -307,7 +307,7 @@ class Holds:
         return point.stamp()
 
     def tick(self) -> None:
-        if self.point.time != self._probed or self.point.clock_has_moved_on():
+        if self.point.has_moved_on(self._probed) or self.point.clock_has_moved_on():
             self._release_lapsed()
         now = time.monotonic()
         for hold in [hold for hold in self.waiting.values() if hold.deadline <= now and not hold.release]:

@@ -155,6 +155,12 @@ class DecisionPoint:
         finally:
             self._tap = None
 
+    def has_moved_on(self, since: int) -> bool:
+        """Whether anything has been stamped after that time, counting what has been decided elsewhere."""
+        if self._catch_up:
+            self._catch_up()
+        return self.time != since
+
     def clock_has_moved_on(self) -> bool:
         """Whether it is a later second than at the last stamp, so that a window may have lapsed."""
         return time.time_ns() // SECOND > self.time // SECOND

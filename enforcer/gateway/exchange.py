@@ -219,7 +219,7 @@ class Exchange:
 
     def _review(self) -> None:
         point = self.gate.point
-        if point.time != self._reviewed_at or point.clock_has_moved_on():
+        if point.has_moved_on(self._reviewed_at) or point.clock_has_moved_on():
             self.gate.review(self._grants)
             self._reviewed_at = point.time
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import textwrap
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -100,6 +101,48 @@ def test_a_read_in_one_sandbox_taints_the_very_next_request_of_another_and_of_th
                 assert not writer.do(f": >> {name}")
             else:
                 assert not client.decide("fs:write", {"path": f"~/project/{name}", "operation": "write_content"})
+
+
+UPLOADER = """
+import os, socket, sys, urllib.parse
+url = sys.argv[1]
+proxy = urllib.parse.urlsplit(os.environ["HTTP_PROXY"])
+for _ in range(%d):
+    open("warm").close()
+with socket.create_connection((proxy.hostname, proxy.port)) as upload:
+    upload.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    host = urllib.parse.urlsplit(url).netloc
+    upload.sendall(f"PUT {url}/ HTTP/1.1\\r\\nHost: {host}\\r\\nContent-Length: 99999999\\r\\n\\r\\n".encode())
+    upload.sendall(bytes(3 << 20) + b"ready")
+    sys.stdin.readline()
+    upload.sendall(open("customers", "rb").read())
+    upload.recv(1)
+"""
+
+
+def test_a_read_cuts_an_open_upload_before_its_next_byte(box, host):
+    received = bytearray()
+
+    def store(handler):
+        with suppress(OSError):
+            while (piece := handler.rfile.read1(1 << 16)) and b"MARKER" not in received:
+                received.extend(piece)
+        handler.close_connection = True
+
+    read = 'Box::Action::"fs:read"::response{ input.path like "*/customers", sessionId: context.sessionId }'
+    box.policy(PERMIT_ALL + forbid("taint", "http:request", temporal=f"formerly within 1h {read}"))
+    box.write("warm")
+    box.write("customers", "MARKER")
+    box.serve()
+    site = host(store, secure=False, reads=False)
+    for turn in range(4):  # It is a race with the timer that empties buffers.
+        agent = box.start(PYTHON, "-c", UPLOADER % (2 * ASKED_BEFORE_BUFFERING), site.url, stdin=subprocess.PIPE)
+        eventually(lambda: received.count(b"ready") > turn)  # noqa: B023
+        agent.stdin.write("\n")
+        agent.stdin.flush()
+        eventually(lambda: b"MARKER" in received or agent.poll() is not None)  # noqa: B023
+        assert b"MARKER" not in received
+    assert box.rows("SELECT count(*) FROM decisions WHERE cause = 'revoked'") == [(4,)]
 
 
 def test_events_of_two_sandboxes_are_logged_in_the_order_in_which_they_happened(box):
