@@ -2,6 +2,7 @@
 
 import compileall
 import contextlib
+import itertools
 import os
 import re
 import shlex
@@ -138,6 +139,17 @@ def work(folder):
     yield Result("`grep -r`, 2,000 files", *_compared(run, workspace, 10, grep), "ms", at_most=8)
     logged = sql(state, "SELECT count(*) AS n FROM files WHERE path LIKE '%.py' AND result = 'descriptor_issued'")
     assert logged == [{"n": 11 * 2000}]
+    with _shell(run, workspace) as (inside, _), _shell([], workspace) as (outside, _):
+        names = (f"copy{number}" for number in itertools.count())
+
+        def first_time(do):
+            subprocess.run(
+                f"mkdir {(name := next(names))} && cp -r package* {name}", shell=True, cwd=workspace, check=True
+            )
+            return 1e3 * seconds(lambda: do(grep.replace(" . ", f" {name} ")))
+
+        times = in_turn(6, partial(first_time, inside), partial(first_time, outside))
+    yield Result("The same, on files that the run has not read before", *times, "ms", at_most=8)
 
 
 def build(folder):

@@ -76,7 +76,7 @@ def latency(folder):
         path, rounds = server.state / "serve.sock", []
         for _ in range(4):
             time.sleep(1.5)  # The echo is not to share the machine with our drain.
-            rounds.append((_round_trips(echo, 1), _round_trips(path, 2)))
+            rounds.append((_round_trips(echo, 1), _round_trips(path, 4)))  # The drain waits for two seconds at most.
         theirs, ours = ([took for each in column for took in each] for column in zip(*rounds, strict=True))
         median = statistics.median(ours)
         yield Result(
