@@ -1,6 +1,7 @@
 """A worker process: `python -m enforcer.base.worker DESCRIPTOR`. It calls the functions that `workers` sends it.
 
-The first call prepares it. Each later one has a thread, so that a short call need not wait for a long one.
+The first call prepares it. A later one has a thread, so that a short call need not wait for a long one, unless it is
+to be made alone.
 """
 
 import gc
@@ -17,8 +18,9 @@ from typing import Any
 
 GC_THRESHOLD = 100_000
 """A parsed message is many small objects and no cycles, so to collect during a job is mostly wasted."""
-BULKY, LIGHT, BULKY_BYTES = b"B", b"L", 1 << 20
-"""One of these two comes before each call, by its size."""
+BULKY, LIGHT, ALONE = b"B", b"L", b"A"
+"""One of these comes before each call: by its size, or to have it made by itself on the main thread."""
+BULKY_BYTES = 1 << 20
 _MAX_THREADS, _MAX_BULKY_THREADS = 256, 2
 """A bulky call may need ten times its size, and more at once would be no faster."""
 _PR_SET_PDEATHSIG = 1
@@ -70,8 +72,11 @@ def main(descriptor: int) -> None:
         jobs.read(1)
         call(*pickle.load(jobs))
         gc.freeze()
-        while size := jobs.read(1):
-            threads[size].submit(call, *pickle.load(jobs))
+        while kind := jobs.read(1):
+            if kind == ALONE:
+                call(*pickle.load(jobs))
+            else:
+                threads[kind].submit(call, *pickle.load(jobs))
     os._exit(0)
 
 

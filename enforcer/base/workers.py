@@ -21,7 +21,7 @@ from typing import Any, TypeAlias, TypeVar, TypeVarTuple
 
 from msgspec import Struct
 
-from enforcer.base.worker import BULKY, BULKY_BYTES, LIGHT, Pickled
+from enforcer.base.worker import ALONE, BULKY, BULKY_BYTES, LIGHT, Pickled
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -63,9 +63,11 @@ class _Worker:
         self._writer.start()
         self._reader.start()
 
-    def submit(self, function: Callable[..., T], arguments: tuple[Any, ...], time_limit: float | None) -> "Job[T]":
+    def submit(
+        self, function: Callable[..., T], arguments: tuple[Any, ...], time_limit: float | None, is_alone: bool = False
+    ) -> "Job[T]":
         message = Pickled((number := next(self._numbers), function, arguments))
-        message[0] = (BULKY if sum(map(len, message)) > BULKY_BYTES else LIGHT) + message[0]
+        message[0] = (ALONE if is_alone else BULKY if sum(map(len, message)) > BULKY_BYTES else LIGHT) + message[0]
         self._outbox.put(message)
         self.running[number] = running = _Running(self._loop.create_future(), self._loop.time(), time_limit)
         running.job.add_done_callback(_note_failure)
@@ -168,6 +170,7 @@ class Workers:
         self._active: list[_Worker] = []
         self._started: list[_Worker] = []
         self._closed: JobFailed | None = None
+        self._turns, self._alone = asyncio.Semaphore(most), set[Job[Any]]()
 
     def _add(self) -> None:
         worker = _Worker(self._retired)
@@ -204,12 +207,41 @@ class Workers:
         _note_failure(failed)
         return failed
 
+    async def _call_alone(self, function: Callable[..., T], arguments: tuple[Any, ...], time_limit: float) -> T:
+        try:
+            await asyncio.wait_for(self._turns.acquire(), time_limit)
+        except TimeoutError:
+            raise JobFailed(f"no worker process was free for {time_limit:g} seconds") from None
+        try:
+            if self._closed:
+                raise self._closed
+            if not (free := [worker for worker in self._active if worker.running.keys() <= {0}]):
+                self._add()
+            worker = max(free or self._active[-1:], key=lambda one: one.is_ready)
+            return await worker.submit(function, arguments, time_limit, is_alone=True)
+        except OSError as cause:
+            raise JobFailed(f"no worker process could be started: {cause.strerror}") from None
+        finally:
+            self._turns.release()
+
+    def submit_alone(self, function: Callable[[*Ts], T], *arguments: *Ts, time_limit: float) -> "Job[T]":
+        """For code that may not be safe in threads. It has a process to itself, and may wait as long again for one."""
+        self._alone.add(job := asyncio.ensure_future(self._call_alone(function, arguments, time_limit)))
+        job.add_done_callback(self._alone.discard)
+        job.add_done_callback(_note_failure)
+        return job
+
+    @property
+    def is_open(self) -> bool:
+        return not self._closed
+
     @property
     def is_running(self) -> bool:
         return not all(worker.has_ended for worker in self._started)
 
     def retire(self) -> None:
-        """The processes end once they have finished the jobs that they have."""
+        """The processes end once they have finished the jobs that they have, and no other is taken."""
+        self._closed = JobFailed("its worker processes have been retired")
         for worker in self._active:
             worker.retire()
 
@@ -220,4 +252,5 @@ class Workers:
             worker.stop(self._closed)
         for worker in self._started:
             worker.join()
+        await asyncio.gather(*self._alone, return_exceptions=True)
         await asyncio.sleep(0)

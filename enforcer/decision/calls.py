@@ -178,7 +178,7 @@ class Calls:
 
     def _own_action(self, effect: Effect, arguments: Any) -> tuple[Entity | None, Any]:
         """The tool's own action, if it has one, and the arguments as that action's input."""
-        if effect.action not in ("mcp:call", "tool:call") or "tool" not in effect.input:
+        if effect.action not in large.WHOLE_CALLS or "tool" not in effect.input:
             return None, None
         toolbox, server = self.service.toolbox, effect.input.get("server")
         toolbox.log()

@@ -141,10 +141,14 @@ def was_long(begun: object) -> bool:
     return isinstance(begun, Waiting) and (begun.was_held or time.monotonic() > begun.since + LONG_SECONDS)
 
 
+class GivenUp(JobFailed):
+    """The job's caller has gone."""
+
+
 def result_of(job: Job[T]) -> Resumable[T]:
-    """Raises `JobFailed` if the caller has gone meanwhile, so that nothing is decided for it."""
+    """Raises `GivenUp` if the caller has gone meanwhile, so that nothing is decided for it."""
     if (yield job):
-        raise JobFailed("its caller has given it up")
+        raise GivenUp("its caller has given it up")
     return job.result()
 
 

@@ -25,6 +25,8 @@ from ingest.values import Path, Record, Value
 MAX_JSON_DEPTH = 256
 """A row that nests no deeper can be read back."""
 MAX_OUTPUT_BYTES = 1 << 20
+WHOLE_CALLS = ("mcp:call", "tool:call")
+"""The actions after which a tool's own is decided."""
 _MAX_UNTYPED_BYTES = 1 << 16
 _MAX_KEPT_CHARS = 8192
 """More than the log and a denial keep of a target."""
@@ -64,7 +66,13 @@ def is_too_large(call: Effect) -> bool:
 
 
 def abridged_call(call: Effect, masker: Masker) -> Effect:
-    return structs.replace(call, input=abridged(call.input, masker)) if is_too_large(call) else call
+    """One that `is_too_large` stays so, however little of it masking leaves."""
+    if not is_too_large(call):
+        return call
+    if not isinstance(inputs := abridged(call.input, masker), Abridged):
+        digest, inputs = hashlib.sha256(json_text(inputs).encode()).hexdigest(), Abridged(inputs)
+        inputs.sha256 = digest
+    return structs.replace(call, input=inputs)
 
 
 def packed(ending: Ending) -> Ending:

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials, large
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
+from enforcer.decision.providers import BoundProviders
 from enforcer.decision.recent import Open, Recent
 from ingest.conform import Mismatch
 from ingest.errors import InputError, StateError
@@ -351,7 +352,9 @@ class DecisionPoint:
             if is_same:
                 decision = self.later.review(event, was, lease.settled)
             else:  # What a new policy's conditions would have been then is not known.
-                decision = self._monitor.decide(event := refitted(event, self._monitor.program.schema), was.provided)
+                provide, before = self._monitor.provide, lease.decider and lease.decider.provide
+                answers = was.provided if isinstance(provide, BoundProviders) and provide.has_code_of(before) else None
+                decision = self._monitor.decide(event := refitted(event, self._monitor.program.schema), answers)
                 decision = self._monitor.amended(decision, was.admitted, was.approved_rules)
                 if decision.verdict == "allow":
                     lease.event, lease.decision, lease.decider = event, decision, self._monitor

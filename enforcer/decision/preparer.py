@@ -12,7 +12,7 @@ from msgspec import structs
 from enforcer.base.types import OutcomeError
 from enforcer.base.workers import JobFailed, Workers
 from enforcer.decision import large
-from enforcer.decision.holds import Resumable, result_of
+from enforcer.decision.holds import GivenUp, Resumable, result_of
 from enforcer.decision.masker import Masker
 from enforcer.decision.point import DecisionPoint
 from enforcer.decision.policy import Policy
@@ -60,6 +60,14 @@ class Preparer:
             return function(*arguments)
         return (yield from result_of(self._workers.submit(function, *arguments)))
 
+    def offload_surely(self, function: Callable[[*Ts], T], *arguments: *Ts) -> Resumable[T]:
+        """For what has happened, and so must be recorded even if the caller has gone or the worker fails."""
+        if self._workers and self._workers.is_open:
+            yield (job := self._workers.submit(function, *arguments))
+            with suppress(JobFailed):
+                return job.result()
+        return function(*arguments)
+
     def answers(self, request: Request) -> Resumable[Answers]:
         """Those of a masked request's slow providers."""
         while providers := self.providers:
@@ -72,9 +80,13 @@ class Preparer:
         """Each one masked, with its providers' answers."""
         policy, inputs = None, [request.input for request in given]
         while policy is not self._policy:
-            policy, masked, prepared = self._policy, None, []
-            with suppress(JobFailed):  # They are within a limit, so they can be masked here after all.
+            policy, prepared = self._policy, []
+            try:
                 masked = (yield from self.offload(large.masked_inputs, inputs, self._masker)) if is_large else None
+            except GivenUp:
+                raise
+            except JobFailed:  # They are within a limit, so they can be masked here after all.
+                masked = None
             for request, one in zip(given, masked or large.masked_inputs(inputs, self._masker), strict=True):
                 request = structs.replace(request, input=one)
                 prepared.append((request, (yield from self.answers(request))))
@@ -86,12 +98,7 @@ class Preparer:
         while form != (form := self._point.output_form(request.action, kind)) or policy is not self._policy:
             policy = self._policy
             try:
-                if not self._workers:
-                    return large.prepare_output(given, form, self._masker)
-                yield (job := self._workers.submit(large.prepare_output, given, form, self._masker))
-                output = job.result()
+                output = yield from self.offload_surely(large.prepare_output, given, form, self._masker)
             except RecursionError:
                 raise OutcomeError("the result is nested too deeply", 400) from None
-            except JobFailed as error:
-                raise OutcomeError(f"the outcome could not be recorded, since {error}", 503) from None
         return output

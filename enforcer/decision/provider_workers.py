@@ -11,7 +11,7 @@ from enforcer.decision.holds import Resumable, result_of
 from enforcer.decision.providers import BoundProviders, to_python
 from rules.monitor import Answers, ProviderCall, ProviderError
 
-_MAX_PROCESSES, _LOAD_SECONDS = 4, 60
+_MAX_PROCESSES, _LOAD_SECONDS = 8, 60
 
 
 class ProviderWorkers:
@@ -36,7 +36,7 @@ class ProviderWorkers:
                 continue
             self.start()  # One may have been stopped.
             made = self._bound.implementations(call)
-            job = self.workers.submit(
+            job = self.workers.submit_alone(
                 provider_code.call_in_worker,
                 [one.callable for one in made],
                 [[*map(to_python, values)] for values in arguments],

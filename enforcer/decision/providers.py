@@ -72,6 +72,10 @@ class BoundProviders:
 
         return self.typed(call, result)
 
+    def has_code_of(self, other: object) -> bool:
+        """Whether their declarations and their modules are the same."""
+        return isinstance(other, BoundProviders) and (self._declared, self.modules) == (other._declared, other.modules)
+
     def implementations(self, call: Invocation) -> list[Implementation]:
         """Those that are declared for its steps."""
         provider = self._declared.declared[call.steps[0].name]

@@ -271,20 +271,23 @@ class DecisionService:
         self, request: Request, source: bytes = b"", at: int | None = None, *, is_masked: bool = False
     ) -> Decision | Waiting[Decision]:
         """A request that is decided `at` a given time does not wait, since that clock is not the real one."""
+        if self.preparer.providers and len(source) <= MAX_REQUEST_BYTES:
+            return begin(self._decide_when_provided(request, source, is_masked))
         if self.masker.is_on and not is_masked:
             request = self.masker.message(request, source)
         if len(source) > MAX_REQUEST_BYTES:
             return self._too_large(request)
-        if self.preparer.providers:
-            return begin(self._decide_when_provided(request))
         holds = self.holds
         decision = self.point.decide(request, holds.time_for(request) if holds.is_delaying and at is None else at)
         if not isinstance(decision, Held):
             return decision
         return begin(holds.wait(request, decision)) if at is None else Decision(*decision)
 
-    def _decide_when_provided(self, request: Request) -> Resumable[Decision]:
-        holds, answers = self.holds, (yield from self.preparer.answers(request))
+    def _decide_when_provided(self, given: Request, source: bytes, is_masked: bool) -> Resumable[Decision]:
+        holds, policy = self.holds, None
+        while policy is not self.policy:  # What masking leaves depends on it.
+            policy, request = self.policy, given if is_masked else self.masker.message(given, source)
+            answers = yield from self.preparer.answers(request)
         decision = self.point.decide(request, holds.time_for(request) if holds.is_delaying else None, answers=answers)
         return (yield from holds.wait(request, decision)) if isinstance(decision, Held) else decision
 

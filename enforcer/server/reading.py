@@ -132,7 +132,7 @@ class Place(Struct, frozen=True):
 
 class Mapped(Struct):
     call: ToolCall
-    """With arguments that are over the limit, only their start, for an approver."""
+    """Of large arguments that no rule will read, it has only the start, for an approver."""
     effects: list[Effect]
     unclear: NotUnderstood | None = None
     """If its requests cannot be told. The one effect is then the call as a whole."""
@@ -160,8 +160,10 @@ def map_call(given: ToolCall, place: Place, masker: Masker | None) -> Mapped:
     mapped = Mapped(call, effects) if isinstance(effects, list) else Mapped(call, [table.plain_call(call)], effects)
     if masker and len(text := encode(call.arguments)) > MAX_REQUEST_BYTES:
         mapped.effects = [large.abridged_call(effect, masker) for effect in mapped.effects]
-        start = text[:MAX_REQUEST_BYTES].decode(errors="ignore")
-        mapped.call = structs.replace(call, arguments=f"(only the start of {len(text):,} bytes is shown) {start}")
+        # Rules read a whole call's arguments in the tool's own action, so those must stay unless it will be refused.
+        if (first := mapped.effects[0]).action not in large.WHOLE_CALLS or large.is_too_large(first):
+            start = text[:MAX_REQUEST_BYTES].decode(errors="ignore")
+            mapped.call = structs.replace(call, arguments=f"(only the start of {len(text):,} bytes is shown) {start}")
     return mapped
 
 

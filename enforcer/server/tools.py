@@ -90,7 +90,7 @@ class Tools:
 
     def _hook(self, line: bytes, inside: str | None) -> Resumable[str]:
         if len(line) > LARGE_BYTES:
-            hook = yield from self.calls.offload(reading.read_hook, line, self._masker, True)
+            hook = yield from self.calls.service.preparer.offload_surely(reading.read_hook, line, self._masker, True)
         else:
             hook = reading.read_hook(line, self._masker, is_large=False)
         call, owner = hook.call, _owner(hook)

@@ -231,6 +231,8 @@ class Mcp(Filter):
             data = await awaited(begun := begin(self._conversation.from_client(self._sending)))
             self._id = _request_id(self._message)
             if data is not exchange.content and data != exchange.content:
+                if self._tokenise:  # A token that it names may have been issued meanwhile.
+                    await self._require_private(self._tokenise)
                 await self._replace_message(data)
         except Refused as refused:
             raise _RpcRefusal(403, refused) from None

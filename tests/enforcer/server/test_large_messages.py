@@ -143,3 +143,39 @@ def test_large_and_small_mcp_messages_keep_their_order_and_their_content(serve):
         assert "larger than the limit" in talk.call("do", what=PADDING * 17)
         assert "given twice" in talk.ask(json.dumps(sent[2]).replace('"name"', '"name": "q", "name"'))
     assert_replays(server.state)
+
+
+@pytest.mark.parametrize(
+    ("note", "why"),
+    [("é" * 600_000, "limit"), ("sk-" + "a1B2" * 300_000, "larger than"), ("x" * 1_200_000, "larger than")],
+    ids=["wide characters", "a secret", "plain"],
+)
+def test_padding_hides_no_argument_from_a_rule(serve, note, why):
+    server = serve(
+        f'{ALL}@id("limit") forbid (principal, action == Tool::Action::"refund", resource)'
+        "when { context.input has amount && context.input.amount > 100 };"
+    )
+    schema = {"type": "object", "properties": {"amount": {"type": "integer"}, "note": {"type": "string"}}}
+    decision = server.client().decide_tool("refund", {"amount": 5000, "note": note}, input_schema=schema)
+    assert not decision and (decision.rules == ("limit",) if why == "limit" else why in decision.reason)
+
+
+@pytest.mark.parametrize("victim", ["worker", "serve"])
+def test_a_large_result_is_recorded_though_its_worker_is_killed_or_serve_stops(serve, victim):
+    server = serve(ALL)
+    call = server.client().decide_tool("t", {"text": PADDING}, input_schema={})
+    assert not hook(server.state, payload("mcp__crm__find", {}, id_="1"))
+    result = payload("mcp__crm__find", {}, "PostToolUse", "1", tool_response=f"marker{PADDING}")
+    workers = workers_of(server.process.pid)
+    assert call and workers
+    with ThreadPoolExecutor() as pool:
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        reported = pool.submit(hook, server.state, result)
+        with pytest.raises(TimeoutError):
+            reported.result(1)
+        for pid in workers if victim == "worker" else ():
+            os.kill(pid, signal.SIGKILL)
+        assert victim == "serve" or reported.result(60) == ""
+        server.stop()
+    assert count(server, "action = 'mcp:call' AND kind = 'response' AND output ->> '$.reply' = 'result'") == 1

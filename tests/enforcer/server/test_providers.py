@@ -19,12 +19,14 @@ from enforcer.server.unix_address import private_listener
 from tests.helpers.admin import answer, awaited
 from tests.helpers.box import forbid
 from tests.helpers.serving import ALL, BUDGET, workers_of
-from tests.helpers.support import assert_replays, eventually, post, read, sql
+from tests.helpers.support import assert_replays, eventually, post, read, run, sql
 
 CODE = """
-import os, pathlib, re, time
+import os, pathlib, re, sqlite3, time
 HERE = pathlib.Path(__file__).parent
+OF_ONE_THREAD = sqlite3.connect(":memory:")
 def bad(path):
+    OF_ONE_THREAD.execute("SELECT 1")
     if path.startswith("/wait"):
         (HERE / "begun").write_text(str(os.getpid()))
         while not (HERE / "go").exists():
@@ -108,6 +110,17 @@ def test_a_provider_that_hogs_the_interpreter_holds_up_no_other_call_and_dies_wi
     eventually(lambda: has_ended(worker))
 
 
+def test_more_calls_than_processes_take_turns(scanning, pool, tmp_path):
+    server = scanning(ALL + SCAN)
+    with ThreadPoolExecutor(12) as threads:
+        asked = [threads.submit(server.client().decide, "http:request", post(path="/wait")) for _ in range(12)]
+        try:
+            eventually(lambda: len(workers_of(server.process.pid)) == 8)
+        finally:
+            (tmp_path / "go").touch()
+    assert all(one.result() for one in asked) and len(workers_of(server.process.pid)) == 8
+
+
 def test_serve_stops_while_a_provider_waits_and_logs_the_denial(scanning, pool, tmp_path):
     server = scanning(ALL + SCAN)
     slow = pool.submit(server.client().decide, "http:request", post(path="/wait"))
@@ -180,3 +193,34 @@ def test_a_run_waits_for_a_silent_serve_only_while_that_computes(tmp_path, pool,
             assert not asked.done()
             with pytest.raises(link.Lost, match="has not answered"):
                 asked.result(60)
+
+
+def test_a_kept_connection_is_cut_by_a_reload_only_if_a_providers_code_has_changed(proxy, host, write):
+    made = {"kind": "python", "callable": "listed:bad"}
+    declared = {"argumentTypes": [{"paramType": "string"}], "outputType": {"paramType": "bool"}, "implementation": made}
+    write("listed.py", "bad = lambda host: False")
+    providers = write("providers.json", json.dumps({"availableProviders": {"Scan::Bad": declared}}))
+    gateway = proxy(
+        ALL + forbid("listed", "net:connect", "Scan::Bad(context.input.host)"), "", "--providers", providers
+    )
+    connection = gateway.https(host())
+
+    def status_after_reload():
+        run("reload", "--state", gateway.server.state)
+        connection.request("GET", "/")
+        (reply := connection.getresponse()).read()
+        return reply.status
+
+    assert [status_after_reload(), status_after_reload()] == [200, 200]
+    write("listed.py", "bad = lambda host: True")
+    assert status_after_reload() == 403
+
+
+def test_reload_prints_the_error_of_a_bad_policy_and_the_old_one_stays(serve, write):
+    server = serve(ALL)
+    write("policy.dw", "permit (")
+    said = run("reload", "--state", server.state, status=2).stderr
+    assert "the old one stays in force" in said and "policy.dw:1" in said
+    assert server.client().decide("fs:read", read("/a"))
+    server.stop()
+    assert "no `enforcer serve` is running" in run("reload", "--state", server.state).stderr
