@@ -107,9 +107,6 @@ def main(state: Path, last: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
     os.umask(0o077)
     gc.set_threshold(1_000_000)  # A batch is many small objects and no cycles, so collecting during one is wasted.
-    if sys.platform == "linux":
-        with suppress(OSError):  # It keeps its share of the processor, but does not preempt anyone when it wakes.
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     behind, drained = False, dict[int, int]()
     while True:
         if not behind:
