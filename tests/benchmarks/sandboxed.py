@@ -135,7 +135,7 @@ def work(folder):
     script = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm all"
     subprocess.run(script, shell=True, cwd=workspace, check=True)
     yield Result("`git status`, 2,000 files", *_compared(run, workspace, 30, "git status"), "ms", at_most=2)
-    grep = "grep -r --exclude-dir=.git -c 'def near_miss' . | sort | cksum"
+    grep = "grep -r --exclude-dir=.git --include='*.py' -c 'def near_miss' . | sort | cksum"
     yield Result("`grep -r`, 2,000 files", *_compared(run, workspace, 10, grep), "ms", at_most=8)
     logged = sql(state, "SELECT count(*) AS n FROM files WHERE path LIKE '%.py' AND result = 'descriptor_issued'")
     assert logged == [{"n": 11 * 2000}]
