@@ -195,10 +195,14 @@ class Judge:
     def settle_read(self, caller: Caller, operation: Operation, path: str) -> None:
         """As `settle`, for a read that was asked for by its real path. Programs read the same files again and again."""
         program = caller.program()
-        # These make up the whole request, but that a `.env` file may become tracked. A held one has its own answer.
-        name = None if is_env_file(path) or self._waits.entries else (path, operation.name, program, self)
-        if not (name and self._link.repeat(name)) and (requests := self.requests(caller, [(operation, path)])):
+        if not self.repeat_read(program, operation, path) and (requests := self.requests(caller, [(operation, path)])):
+            # The name is all that the request depends on, but that a `.env` file may become tracked.
+            name = None if is_env_file(path) else (path, operation.name, program, self)
             self.ask(requests, channel_of(program), True, name)
+
+    def repeat_read(self, program: str | None, operation: Operation, path: str) -> bool:
+        """Records a read that has been settled before, if it can. One that was held must take its own answer."""
+        return not self._waits.entries and self._link.repeat((path, operation.name, program, self))
 
     @contextmanager
     def permit(self, caller: Caller, accesses: list[Access]) -> Iterator[None]:

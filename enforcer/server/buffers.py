@@ -28,7 +28,7 @@ from ingest.log.row import Row, to_event
 from ingest.requests import Request
 from rules.stateless import without_history
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.005
 _IDLE_SECONDS = 2
 """Each open buffer costs every decision a system call, so one that is not in use is closed."""
 

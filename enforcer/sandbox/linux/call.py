@@ -16,7 +16,7 @@ from enforcer.sandbox.bounds import Bounds
 from enforcer.sandbox.judge import Judge
 from enforcer.sandbox.linux import kernel
 from enforcer.sandbox.linux.bubblewrap import Namespaces
-from enforcer.sandbox.linux.kernel import AT_FDCWD, PATH_MAX, error, read_page
+from enforcer.sandbox.linux.kernel import AT_FDCWD, PATH_MAX, error, read_page, read_short_string
 from enforcer.sandbox.listeners import Listeners
 from enforcer.sandbox.notices import Notices
 from enforcer.sandbox.plan.layout import Layout, Zone
@@ -76,6 +76,27 @@ def signed(register: int) -> int:
     return (register + 0x80000000 & 0xFFFFFFFF) - 0x80000000
 
 
+def receive(sandbox: Sandbox) -> bytes:
+    """The next call's notification. This raises `FileNotFoundError` if a signal has interrupted the call."""
+    return fcntl.ioctl(sandbox.listener, _RECEIVE, _BLANK)
+
+
+def confirm(sandbox: Sandbox, id_: bytes) -> None:
+    """Raise unless the caller still waits. If it does, all that was read by its process id was its own."""
+    fcntl.ioctl(sandbox.listener, _IS_VALID, id_)
+
+
+def respond(sandbox: Sandbox, id_: bytes, failure: int, flags: int = 0) -> None:
+    try:
+        fcntl.ioctl(sandbox.listener, _SEND, _RESPONSE.pack(id_, 0, -failure, flags))
+    except FileNotFoundError:  # The caller has been killed.
+        return
+
+
+def give(sandbox: Sandbox, id_: bytes, descriptor: int, flags: int) -> None:
+    fcntl.ioctl(sandbox.listener, _ADD_DESCRIPTOR, _ADDITION.pack(id_, _AND_SEND, descriptor, 0, flags & os.O_CLOEXEC))
+
+
 class SystemCall:
     """A handler answers it, raises `OSError` to fail it, or returns an `Attempt`."""
 
@@ -86,10 +107,9 @@ class SystemCall:
     number: int
     arguments: list[int]
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, notification: bytes) -> None:
         self.sandbox = sandbox
-        received = fcntl.ioctl(sandbox.listener, _RECEIVE, _BLANK)
-        self._id, self.pid, self.number, *self.arguments = _NOTIFICATION.unpack(received)
+        self._id, self.pid, self.number, *self.arguments = _NOTIFICATION.unpack(notification)
         self._kept: list[int] = []
         self._program, self._borrowed = "", False
         self._status = b""
@@ -111,8 +131,7 @@ class SystemCall:
         return None
 
     def confirm(self) -> None:
-        """Raise unless the caller still waits. If it does, all that was read by its process id was its own."""
-        fcntl.ioctl(self.sandbox.listener, _IS_VALID, self._id)
+        confirm(self.sandbox, self._id)
 
     def memory(self, address: int, length: int) -> bytes:
         data = b""
@@ -170,13 +189,7 @@ class SystemCall:
         return path
 
     def path(self, directory: int, address: int) -> bytes:
-        page = read_page(self.pid, address)
-        end = page.find(0)  # Most paths end in the page where they begin.
-        path = page[:end] if end >= 0 else self.string(address)
-        if path[:1] != b"/":
-            return self.absolute(signed(directory), path)
-        self.confirm()
-        return path
+        return self.absolute(signed(directory), read_short_string(self.pid, address) or self.string(address))
 
     def program(self) -> str:
         if not self._program:
@@ -220,22 +233,18 @@ class SystemCall:
         own, shared, blocked = (int(kernel.field(status, name)[0], 16) for name in ("SigPnd", "ShdPnd", "SigBlk"))
         return (own | shared) & ~blocked if kernel.field(status, "State")[0] == "D" else None
 
-    def _respond(self, failure: int, flags: int) -> None:
-        try:
-            fcntl.ioctl(self.sandbox.listener, _SEND, _RESPONSE.pack(self._id, 0, -failure, flags))
-        except FileNotFoundError:  # The caller has been killed.
-            return
-
     def succeed(self) -> None:
-        self._respond(0, 0)
+        respond(self.sandbox, self._id, 0)
 
     def fail(self, number: int) -> None:
-        self._respond(number, 0)
+        respond(self.sandbox, self._id, number)
 
     def proceed(self) -> None:
         """Let the kernel run the call. It reads the arguments afresh, so whatever they have become must be safe."""
-        self._respond(0, _CONTINUE)
+        respond(self.sandbox, self._id, 0, _CONTINUE)
 
     def give(self, descriptor: int, flags: int) -> None:
-        addition = _ADDITION.pack(self._id, _AND_SEND, descriptor, 0, flags & os.O_CLOEXEC)
-        fcntl.ioctl(self.sandbox.listener, _ADD_DESCRIPTOR, addition)
+        give(self.sandbox, self._id, descriptor, flags)
+
+
+Handler: TypeAlias = Callable[[SystemCall, list[int]], Attempt | None]

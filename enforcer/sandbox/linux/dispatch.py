@@ -1,21 +1,16 @@
 """Every system call that the supervisor answers, and how its arguments are read."""
 
 import os
-from collections.abc import Callable
-from typing import TypeAlias
 
 from enforcer.sandbox.linux import attributes, names, programs, sockets
-from enforcer.sandbox.linux.call import Attempt, SystemCall, signed
+from enforcer.sandbox.linux.call import Attempt, Handler, SystemCall, signed
 from enforcer.sandbox.linux.kernel import AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, only
 from enforcer.sandbox.linux.kernel import AT_FDCWD as CWD
 from enforcer.sandbox.linux.kernel import AT_SYMLINK_NOFOLLOW as ITSELF
 from enforcer.sandbox.linux.machine import HERE
 from enforcer.sandbox.linux.opens import open_file
-from enforcer.sandbox.linux.reads import open_plainly
 from enforcer.sandbox.linux.resolve import Found, find_at, find_open
 from enforcer.sandbox.linux.terminal import signal_own_group
-
-Handler: TypeAlias = Callable[[SystemCall, list[int]], Attempt | None]
 
 
 def _at(call: SystemCall, directory: int, address: int, flags: int = 0) -> Found:
@@ -27,8 +22,6 @@ def _fd(call: SystemCall, number: int) -> Found:
 
 
 def _open(call: SystemCall, path: bytes, flags: int, mode: int) -> Attempt | None:
-    if open_plainly(call, path, flags):
-        return None
     attributes.refuse_privileged_mapping(call, path, flags)
     return open_file(call, path, flags, attributes.file_mode(mode))
 

@@ -58,7 +58,7 @@ def own_descriptors() -> int:
     return os.open("/proc/self/fd", os.O_PATH)
 
 
-# The next two are on the way of every open, so their arguments are made once.
+# The next three are on the way of every open, so their arguments are made once.
 
 _OPENAT2, _READV = HERE.numbers["openat2"], HERE.numbers["process_vm_readv"]
 _NO_MAGICLINKS, _NO_SYMLINKS, _IN_ROOT = 0x02, 0x04, 0x10
@@ -91,6 +91,13 @@ def read_page(pid: int, address: int) -> bytes:
     if _syscall(_READV, pid, _local, _ONE, _remote, _ONE, _ZERO) != length:
         raise error(ctypes.get_errno())
     return _view[:length].tobytes()
+
+
+def read_short_string(pid: int, address: int) -> bytes | None:
+    """One of another process's, if it can be read, and ends in the page where it begins. Most do."""
+    _remote[0], _remote[1] = address, (length := PAGE - address % PAGE)
+    is_read = _syscall(_READV, pid, _local, _ONE, _remote, _ONE, _ZERO) == length
+    return text if is_read and len(text := _page.value) < length else None
 
 
 def read_all(path: str) -> bytes:

@@ -19,10 +19,11 @@ from enforcer.ipc.link import Link, Lost
 from enforcer.sandbox.bounds import KILLED, SAMPLE_SECONDS, Bounds
 from enforcer.sandbox.judge import Denied, Judge, Project
 from enforcer.sandbox.linux import bubblewrap, kernel, requirements, superuser
-from enforcer.sandbox.linux.call import Attempt, Sandbox, SystemCall, wake_synchronously
+from enforcer.sandbox.linux.call import Attempt, Handler, Sandbox, SystemCall, receive, wake_synchronously
 from enforcer.sandbox.linux.dispatch import BY_NUMBER, HANDLERS
 from enforcer.sandbox.linux.drafts import Drafts
 from enforcer.sandbox.linux.launch import launch, supervised
+from enforcer.sandbox.linux.reads import answer_if_plain
 from enforcer.sandbox.linux.stand_in import StandIn
 from enforcer.sandbox.linux.terminal import Terminal
 from enforcer.sandbox.linux.tracer import ALWAYS_RESTART, NOT_STARTED, RESTART, Process, Start, Tracer
@@ -122,14 +123,15 @@ class Supervisor:
 
     def _receive(self, sandbox: Sandbox) -> None:
         try:
-            call = SystemCall(sandbox)
+            notification = receive(sandbox)
         except FileNotFoundError:  # A signal has interrupted it.
             return
         if self._drafts.open:
             self._drafts.publish_closed()
-        self._answer(call, BY_NUMBER[call.number])
+        if handler := answer_if_plain(sandbox, notification):
+            self._answer(SystemCall(sandbox, notification), handler)
 
-    def _answer(self, call: SystemCall, handler: Callable[[SystemCall, list[int]], Attempt | None]) -> None:
+    def _answer(self, call: SystemCall, handler: Handler) -> None:
         waits = self._waits
         waits.owner = call.pid
         try:
