@@ -14,7 +14,7 @@ from enforcer.base.types import Decision, OutcomeError
 from enforcer.base.workers import LARGE_BYTES
 from enforcer.decision import denials, large
 from enforcer.decision.holds import Resumable
-from enforcer.decision.point import Lease
+from enforcer.decision.lease import Lease
 from enforcer.decision.service import Claim, DecisionService, Denial, Grant
 from ingest.errors import StateError
 from ingest.event import Channel

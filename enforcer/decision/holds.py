@@ -17,8 +17,10 @@ from msgspec import Struct
 
 from enforcer.base.types import Decision
 from enforcer.base.workers import Job, JobFailed
+from enforcer.decision.lease import Lease
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
-from enforcer.decision.point import DecisionPoint, Held, Lease
+from enforcer.decision.point import DecisionPoint
+from enforcer.decision.wording import Held
 from ingest.event import HELD, SECOND, Cause, Retry
 from ingest.requests import DEFAULT_SESSION, Request
 from ingest.times import duration_text

@@ -7,15 +7,17 @@ a budget exact.
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Protocol
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from enforcer.base.types import Decision, OutcomeError
 from enforcer.decision import denials, large
+from enforcer.decision.lease import Lease
+from enforcer.decision.ledger import Ledger
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
 from enforcer.decision.providers import BoundProviders
 from enforcer.decision.recent import Open, Recent
+from enforcer.decision.wording import Held, Wording
 from ingest.conform import Mismatch
 from ingest.errors import InputError, StateError
 from ingest.event import HELD, SECOND, Cause, Event, Retry, Verdict
@@ -32,62 +34,10 @@ from rules.needs import fields_read, needs
 
 UNKNOWN_ACTION_TYPE = "?"
 
-_MAX_REMEMBERED = 10_000
-_new = tuple.__new__
 # To look a member up takes as long as a call, so the paths of every request use these.
 _REPORT, _TAKE = Trigger.REPORT, Trigger.TAKE
 _DENIED, _HELD = TRANSITIONS[State.NEW][Trigger.DENY], TRANSITIONS[State.NEW][Trigger.HOLD]
 _GRANTED = TRANSITIONS[State.OPEN][Trigger.TAKE]
-
-
-class Ledger(Protocol):
-    """Where events are recorded. Each method raises `StateError` if it cannot do so."""
-
-    def request_id(self, ahead: int = 0) -> str:
-        """An id for the request that is recorded next, or this many after that."""
-
-    def tools_loaded(self, schema: str, now: int) -> None: ...
-
-    def adopt(self, row: Row) -> None:
-        """This one does not raise: the row is safe where it came from, and is recorded before any later one."""
-
-    def decided(
-        self,
-        event: Event,
-        channel: str,
-        decision: monitor.Decision,
-        answer: Decision,
-        row: Row | None,
-        retry: Retry | None,
-    ) -> int:
-        """`row` is the event's, if it has been made already. Returns how many bytes it holds."""
-
-    def refused(
-        self, request: Request, action: Entity, now: int, cause: Cause, answer: Decision, notes: Record
-    ) -> None: ...
-
-    def ended(self, event: Event, channel: str, error: str | None, notes: Record, is_shrunk: bool) -> Event:
-        """Returns the event as it was recorded, which is what rules must see."""
-
-
-class Lease(Struct):
-    """A decided request, for as long as the stream that it opened lasts."""
-
-    related_actions: Collection[Entity] | None = ()
-    """The actions that the stream itself raises, or None for the request's own. With none, it cannot be reviewed."""
-    event: Event | None = None
-    decision: monitor.Decision | None = None
-    decider: monitor.Monitor | None = None
-    settled: dict[str, bool] = {}
-    approval: Retry | None = None
-
-
-class Held(Decision):
-    """A denial that `holds` can wait out."""
-
-    event: Event
-    decision: monitor.Decision
-    ending: str
 
 
 class DecisionPoint:
@@ -111,7 +61,7 @@ class DecisionPoint:
         self.may_hold, self.may_delay = bool(modes & {"ask", "delay"}), "delay" in modes
         self._later: Later | None = None
         self._needed: dict[tuple[str, str], bool] = {}
-        self._wordings: dict[monitor.Decision, tuple[tuple[str, ...], str]] = {}
+        self._wording = Wording(self.rules)
         self.fault: str | None = None
         """Why the monitor's windows can no longer be trusted, if they cannot."""
 
@@ -242,11 +192,8 @@ class DecisionPoint:
                     lease.settled = self.later.settled(event, lease.related_actions or [event.action])
         except Exception as error:
             return self.refuse(request, now, Cause.ENFORCEMENT, f"The engine failed: {error!r}", retry=retry)
-        rules, ending = self._wordings.get(decision) or self._wording(decision)
-        verdict, request_id = decision.verdict, event.request_id or ""
-        answer = (
-            self._worded(event, decision, rules, ending) if ending else _new(Decision, (verdict, request_id, rules, ""))
-        )
+        answer = self._wording.answer(event, decision)
+        verdict, request_id = decision.verdict, answer.request_id
         size = 0
         if self._ledger:
             try:
@@ -260,15 +207,6 @@ class DecisionPoint:
         else:
             self._recent.add(request_id, _HELD if decision.cause == HELD else _DENIED, size)
         return answer
-
-    def _worded(self, event: Event, decision: monitor.Decision, rules: tuple[str, ...], ending: str) -> Decision:
-        action, verb = event.action, denials.VERBS.get(decision.cause, "denied")
-        reason = denials.denial(target(action.type, action.id, event.context.get("input")), ending, verb)
-        if decision.cause != HELD:
-            return _new(Decision, (decision.verdict, event.request_id or "", rules, reason))
-        held = Held("deny", event.request_id or "", rules, reason)
-        held.event, held.decision, held.ending = event, decision, denials.named(decision, self.rules)
-        return held
 
     @property
     def suspended(self) -> Mapping[str | None, str]:
@@ -363,7 +301,7 @@ class DecisionPoint:
             return self.refuse(request, event.time, Cause.ENFORCEMENT, f"The engine failed: {error!r}")
         if decision.verdict == "allow":
             return None
-        rules, ending = self._wording(decision, remember=False)
+        rules, ending = self._wording.of(decision)
         ending = denials.named(decision, self.rules) if decision.cause == HELD else ending
         return self._refuse(request, event.time, Cause.REVOKED, rules, ending, {})
 
@@ -455,16 +393,6 @@ class DecisionPoint:
         except BaseException as error:
             self.lose_count(error)
             raise
-
-    def _wording(self, decision: monitor.Decision, remember: bool = True) -> tuple[tuple[str, ...], str]:
-        rules, denial = self.rules, decision.shadow_denial or decision
-        if len(self._wordings) > _MAX_REMEMBERED:
-            self._wordings.clear()
-        ending = "" if denial.verdict == "allow" else denials.tail(denial, rules)
-        wording = tuple(rules[index].id for index in decision.rules), ending
-        if remember and not decision.provided:
-            self._wordings[decision] = wording
-        return wording
 
 
 def _listed(problems: list[Mismatch]) -> str:

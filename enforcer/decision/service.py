@@ -15,13 +15,15 @@ from enforcer.base.types import Decision, OutcomeError
 from enforcer.base.workers import LARGE_BYTES, Workers
 from enforcer.decision import denials, large
 from enforcer.decision.holds import LONG_SECONDS, Earlier, Holds, Resumable, Waiting, begin
+from enforcer.decision.lease import Lease
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
 from enforcer.decision.masker import Masker
-from enforcer.decision.point import DecisionPoint, Held, Lease
+from enforcer.decision.point import DecisionPoint
 from enforcer.decision.policy import Policy
 from enforcer.decision.preparer import Preparer
 from enforcer.decision.recent import Open
 from enforcer.decision.toolbox import Toolbox
+from enforcer.decision.wording import Held
 from ingest.event import Cause, Retry
 from ingest.requests import MAX_REQUEST_BYTES, TOO_LARGE, Outcome, Request
 from rules.monitor import Answers

@@ -10,7 +10,8 @@ from enforcer.decision import denials
 from enforcer.decision.calls import Calls
 from enforcer.decision.event_loop import awaited
 from enforcer.decision.holds import Resumable, Waiting, begin, was_long
-from enforcer.decision.point import DecisionPoint, Lease
+from enforcer.decision.lease import Lease
+from enforcer.decision.point import DecisionPoint
 from enforcer.decision.service import Claim, DecisionService, Grant
 from enforcer.http.refusals import Refusal
 from ingest.errors import StateError

@@ -13,8 +13,8 @@ from enforcer.base.paths import ADMIN_SOCKET
 from enforcer.decision import denials
 from enforcer.decision.event_loop import awaited
 from enforcer.decision.holds import Hold
-from enforcer.decision.point import Held
 from enforcer.decision.service import DecisionService
+from enforcer.decision.wording import Held
 from enforcer.ipc import admin_requests
 from enforcer.server.agent_api import AgentApi, Reply, failure
 from enforcer.server.runs import Runs

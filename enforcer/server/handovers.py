@@ -18,7 +18,7 @@ from enforcer.base.paths import HANDOVER_SOCKET
 from enforcer.base.types import Decision
 from enforcer.decision import denials
 from enforcer.decision.event_loop import BEAT
-from enforcer.decision.point import Held
+from enforcer.decision.wording import Held
 from enforcer.ipc.messages import Denial, Handover
 from enforcer.server.unix_address import private_listener
 from ingest.text import shorten

@@ -9,9 +9,10 @@ from compiler.diagnostics import Source
 from enforcer import OutcomeError, query
 from enforcer.decision.calls import Calls
 from enforcer.decision.holds import begin
+from enforcer.decision.lease import Lease
 from enforcer.decision.lifecycle import TRANSITIONS, State, Trigger
 from enforcer.decision.masker import Masker
-from enforcer.decision.point import DecisionPoint, Lease
+from enforcer.decision.point import DecisionPoint
 from enforcer.decision.policy import load
 from enforcer.decision.service import Claim, DecisionService, Denial
 from enforcer.gateway.gate import Gate
